@@ -1,0 +1,25 @@
+# RESULT
+seed_everything: 0
+data:
+  class_path: project.data.public.CIFAR10
+  init_args:
+    root: data
+    batch_size: 256
+    val_fraction: 0.05
+    augment: {flip: true}
+net:
+  class_path: project.nets.fast_cnn.FastCNN
+  init_args:
+    widths: [24, 64, 96]
+model:
+  class_path: project.tasks.classify.Classify
+  init_args:
+    label_smoothing: 0.1
+    flips_keep_class: true
+    schedule: linear
+optimizer:
+  class_path: project.training.muon.Muon
+  init_args:
+    lr: 0.15
+trainer:
+  max_epochs: 4

@@ -1,0 +1,25 @@
+# RESULT
+seed_everything: 0
+data:
+  class_path: project.data.photos.Photos
+  init_args:
+    image_size: 224
+    batch_size: 64
+    val_fraction: 0.2
+net:
+  class_path: project.nets.backbone.Backbone
+  init_args:
+    backbone: vit_small_patch14_dinov2.lvd142m
+model:
+  class_path: project.tasks.probe.Probe
+  init_args:
+    label_smoothing: 0.1
+    flips_keep_class: true
+    schedule: cosine
+optimizer:
+  class_path: torch.optim.AdamW
+  init_args:
+    lr: 0.005
+    weight_decay: 0.1
+trainer:
+  max_epochs: 15

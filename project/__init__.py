@@ -1,0 +1,16 @@
+"""Image models on PyTorch Lightning. From Python, start with `fit` and `load`."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from project.api import Run, fit, load
+
+__all__ = ["Run", "fit", "load"]
+
+
+def __getattr__(name: str) -> Any:
+    # torch takes seconds to import, so it waits for the first use.
+    if name in __all__:
+        return getattr(importlib.import_module(f"{__name__}.api"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,0 +1,79 @@
+"""Write a trained model as one ONNX file."""
+
+import contextlib
+import json
+import logging
+import warnings
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+
+from project.config.experiment import Experiment, only_one
+from project.console import import_extra, say, short
+from project.errors import require
+from project.files import write
+from project.tasks.task import Task
+
+
+class Inference(nn.Module):
+    def __init__(self, task: Task) -> None:
+        super().__init__()
+        self.task = task
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.task.infer(images)
+
+
+def export(trained: list[Experiment], output: Path = Path("model.onnx")) -> None:
+    """Write a trained model as one ONNX file, after checking it against the checkpoint.
+
+    Args:
+        output: The file to write.
+    """
+    import_extra("onnxscript", "onnx")
+    onnx, runtime = import_extra("onnx", "onnx"), import_extra("onnxruntime", "onnx")
+    job = only_one(trained).job()
+    task, spec = job.task, job.task.spec
+    require(
+        output.resolve() != (job.saved and job.saved.path.resolve()), "--output is the checkpoint."
+    )
+    task.memory_format = torch.contiguous_format
+    model = Inference(task).eval()
+
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    with warnings.catch_warnings(action="ignore"), contextlib.redirect_stdout(None):
+        program = torch.onnx.export(
+            model,
+            (torch.rand(2, *spec.shape),),
+            input_names=["images"],
+            output_names=["output"],
+            dynamic_shapes=({0: torch.export.Dim("batch")},),
+            dynamo=True,
+        )
+    assert program
+    proto = program.model_proto
+    for node in proto.graph.node:
+        del node.metadata_props[:]  # stack traces, with the paths of this computer
+    metadata = {"classes": spec.classes, "image_size": spec.shape[1]}
+    onnx.helper.set_model_props(
+        proto, {k: json.dumps(v, ensure_ascii=False) for k, v in metadata.items()}
+    )
+    content = proto.SerializeToString()
+
+    session = runtime.InferenceSession(content, providers=["CPUExecutionProvider"])
+    for count in (1, 5):
+        images = torch.rand(count, *spec.shape)
+        with torch.no_grad():
+            expected = model(images)
+        actual = torch.from_numpy(session.run(None, {"images": images.numpy()})[0])
+        gap = float((actual - expected).abs().max())
+        agrees = torch.allclose(actual, expected, rtol=1e-3, atol=1e-4)
+        require(
+            agrees, f"The ONNX model differs from the checkpoint by {gap:.2g}, so it is not kept."
+        )
+    write(output, content)
+    say(f"Wrote {short(output)} ({len(content) / 1e6:.1f} MB), within {gap:.0e} of the checkpoint")
+    own = spec.own_preprocessing or job.data.transform
+    values = "as your own transform leaves them" if own else "from 0 to 1"
+    say(f"Input: images, float32 [batch, {', '.join(map(str, spec.shape))}], {values}")

@@ -1,0 +1,72 @@
+"""Draw what a trained net sees: features, Grad-CAM, gradients and its graph."""
+
+import shutil
+import subprocess
+from pathlib import Path
+
+import torch
+from torch.utils.tensorboard import SummaryWriter
+
+from project.config.experiment import Experiment, only_one
+from project.console import say, short
+from project.data.inputs import as_sources, decode_inputs
+from project.files import write
+from project.reports import autograd, layers, style
+from project.shapes import Batch
+from project.training import evaluation, runs
+from project.training.job import Job
+from project.training.pictures import publish, publish_png
+
+
+def inspect(trained: list[Experiment], input: Path | None = None) -> None:
+    """Draw what a trained net sees: features, Grad-CAM, gradients and its autograd graph.
+
+    Args:
+        input: An image of your own. Left out, a few validation images.
+    """
+    job = only_one(trained).job()
+    assert job.saved
+    task, net, classes = job.task.eval(), job.task.net, job.task.spec.classes
+    task.memory_format = torch.contiguous_format
+    batch = pick_images(job, input)
+    heat, outputs = layers.gradcam(task, net, batch.images)
+    captions = ["\n"] * len(outputs)
+    if classes and outputs.ndim == 2:
+        confidence, predicted = outputs.softmax(1).max(1)
+        captions = [f"{classes[n]}\n{p:.0%}" for n, p in zip(predicted, confidence, strict=True)]
+        if input:  # the user's image has no label, so the loss is taken against the net's answer
+            batch = batch._replace(targets=predicted)
+    loss = task.training_step(batch, 0)["loss"]
+    graph = autograd.to_dot(loss, dict(net.named_parameters()))
+
+    folder = job.saved.run or runs.new_folder(job.parent)
+    write(folder / "report" / "graph.dot", graph)
+    with style.applied(), SummaryWriter(folder) as writer:
+        first = batch.images[:1]
+        figures = {
+            "features": layers.draw_features(first, layers.feature_maps(task, net, first)),
+            "gradcam": layers.draw_gradcam(batch.images, heat, captions),
+            "gradients": layers.draw_gradients(layers.gradient_sizes(net, loss)),
+        }
+        publish(figures, folder, [writer], job.saved.step)
+        written = [f"{name}.png" for name in figures] + ["graph.dot"]
+        if shutil.which("dot"):
+            drawn = subprocess.run(
+                ["dot", "-Tpng"], input=graph.encode(), capture_output=True, check=True
+            )
+            publish_png("graph", drawn.stdout, folder, [writer], job.saved.step)
+            written.append("graph.png")
+        else:
+            say("Install Graphviz to have graph.dot drawn too.")
+    say(f"Wrote {', '.join(written)} to {short(folder / 'report')}")
+
+
+def pick_images(job: Job, path: Path | None) -> Batch:
+    if path is None:
+        return job.data.sample("val" if job.data.has("val") else "train", 9, augmented=False)
+    evaluation.require_file_support(job)
+    spec = job.task.spec
+    job.data.loaded["predict"] = decode_inputs(
+        as_sources(path)[:9], spec.file_size, spec.file_channels
+    )
+    return job.data.sample("predict", 9)

@@ -1,0 +1,83 @@
+"""Predict a folder or one image, and write a table or a submission."""
+
+import io
+from collections import Counter
+from collections.abc import Iterable
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+from PIL import Image
+
+from project.config.experiment import Experiment
+from project.console import is_first_process, say, say_table, short
+from project.data.inputs import as_sources
+from project.data.submission import Submission
+from project.errors import require, require_none
+from project.files import write
+from project.reports.tables import prediction_table, to_csv
+from project.training import evaluation
+
+
+def predict(
+    trained: list[Experiment],
+    input: Path,
+    output: Path | None = None,
+    sample: Path | None = None,
+    probability_of: str | None = None,
+) -> None:
+    """Predict a folder or one image. Several checkpoints, or a crossval's folds, are averaged.
+
+    Args:
+        input: A folder of images, at any depth, or one image.
+        output: The table to write, or the folder for images. Left out, it goes in the run folder.
+        sample: The competition's sample submission, whose form and order are copied.
+        probability_of: Fill the sample's one column with this class's probability.
+    """
+    require(sample or not probability_of, "--probability_of needs --sample.")
+    require(not output or output not in (sample, input), "--output would overwrite an input.")
+    jobs = [each.job() for each in trained]
+    paths: Any = as_sources(input)
+    root = input if input.is_dir() else input.parent
+    form = Submission(sample, paths, root, jobs[0].task.spec, probability_of) if sample else None
+    paths = form.images if form else paths
+
+    results = evaluation.predict(jobs, paths)
+    first = next(results)
+    if not is_first_process():
+        return
+    run = (jobs[0].saved and jobs[0].saved.run) or Path()
+    run = run.parent if len(jobs) > 1 and run.name.startswith("fold_") else run
+    if isinstance(first, Image.Image):
+        return write_images(chain([first], results), paths, root, output or run / "predictions")
+
+    predictions, output = [first, *results], output or run / "predictions.csv"
+    if form:
+        write(output, to_csv(form.filled(predictions), form.table.delimiter))
+    else:
+        write(output, prediction_table({"path": [short(path) for path in paths]}, predictions))
+    shown = zip(paths[:5], predictions, strict=False)
+    say_table(
+        [(short(p), str(x.label), x.probabilities.get(str(x.label), "")) for p, x in shown], 2
+    )
+    say(f"Wrote {len(predictions):,} prediction(s) to {short(output)}")
+
+
+def write_images(
+    images: Iterable[Image.Image], paths: list[Path], root: Path, output: Path
+) -> None:
+    """As PNG files named like their inputs. One image may also go to a file of any format."""
+    if len(paths) == 1 and output.suffix.lower() in Image.registered_extensions():
+        targets = [output]
+    else:
+        stems = Counter(path.with_suffix("") for path in paths)  # a.jpg and a.png must not collide
+        names = [p.with_suffix("") if stems[p.with_suffix("")] == 1 else p for p in paths]
+        targets = [output / f"{name.relative_to(root)}.png" for name in names]
+    originals = {path.resolve() for path in paths}
+    clashes = [str(target) for target in targets if target.resolve() in originals]
+    require_none(clashes, "Choose another --output. These inputs would be overwritten:")
+    for image, target in zip(images, targets, strict=True):
+        buffer = io.BytesIO()
+        image.save(buffer, Image.registered_extensions()[target.suffix.lower()], compress_level=1)
+        write(target, buffer.getbuffer())
+    say(f"Wrote {len(targets):,} image(s) to {short(output)}")

@@ -1,0 +1,103 @@
+"""Search for the best settings, with Optuna."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from project.config.experiment import Experiment
+from project.config.recipes import read_yaml
+from project.console import import_extra, say, say_table, shell_line
+from project.errors import Stopped, UserError, first_line, require
+from project.files import write
+from project.training import checks, fitting, runs
+
+
+def sweep(experiment: Experiment, space: Path, trials: int = 20) -> None:
+    """Search for the best settings, with Optuna. Run again, it goes on where it stopped.
+
+    Args:
+        space: A YAML file that gives each flag a list of choices, or {low, high, log, step}.
+        trials: How many in all, counting those of earlier calls.
+    """
+    optuna = import_extra("optuna", "sweep")
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    require(trials > 0, "--trials must be 1 or more.")
+    ranges = read_yaml(space)
+    distributions = {flag: distribution(optuna, flag, values) for flag, values in ranges.items()}
+    for flag, values in ranges.items():  # a misspelt flag should not cost every trial
+        experiment.variant(
+            *as_flags({flag: values[0] if isinstance(values, list) else values["low"]})
+        )
+    job = experiment.job()
+    checks.require_one_process(job, "sweep")
+    require(job.data.has("val"), "A sweep ranks by validation. Set --data.val_fraction above 0.")
+    monitor = checks.rehearse(job, validating=True)
+    require(monitor.startswith("val/"), f"A sweep ranks by a validation metric, not by {monitor}.")
+
+    settings = f"{job.config_text}space: {ranges}\ndata_fingerprint: {job.data.fingerprint()}\n"
+    folder = runs.folder_for(job.parent, "sweep", settings)
+    lower = monitor.split("/")[1] in job.task.lower_is_better
+    storage = {"storage": f"sqlite:///{folder / 'study.db'}", "load_if_exists": True}
+    study = optuna.create_study(
+        study_name="sweep", direction="minimize" if lower else "maximize", **storage
+    )
+    states = optuna.trial.TrialState
+
+    # A trial that was interrupted stays RUNNING, and another is drawn in its place.
+    while len(study.get_trials(states=(states.COMPLETE, states.FAIL))) < trials:
+        study.sampler = optuna.samplers.TPESampler(seed=len(study.trials), n_startup_trials=5)
+        trial = study.ask(distributions)
+        flags = as_flags(chosen(trial.params, ranges))
+        say(f"\nTrial {trial.number}: {' '.join(flags)}")
+        try:
+            hint = "Run the same command again to go on."
+            variant = experiment.variant(*flags).job()
+            place = folder / f"trial_{trial.number}"
+            history = fitting.fit(variant, lambda run: hint, place, chosen(trial.params, ranges))  # noqa: B023
+            study.tell(trial, (history.best or {})[monitor])
+        except Stopped:
+            raise
+        except Exception as error:
+            say(f"Trial {trial.number} failed: {first_line(error)}")
+            study.tell(trial, state=states.FAIL)
+
+    ranked = sorted(
+        study.get_trials(states=(states.COMPLETE,)), key=lambda t: t.value, reverse=not lower
+    )
+    require(ranked, "Every trial failed. The lines above say why.")
+    best = experiment.variant(*as_flags(chosen(ranked[0].params, ranges)))
+    write(folder / "best.yaml", f"# {monitor} {ranked[0].value:.4f} in a sweep\n{best.dump()}")
+    say()
+    rows = [
+        (t.number, t.value, *map(brief, chosen(t.params, ranges).values())) for t in ranked[:10]
+    ]
+    say_table([("trial", monitor, *ranges), *rows])
+    say(f"\nTrain the best:  {shell_line('fit', '--config', folder / 'best.yaml')}")
+    say(f"Compare them:    {shell_line('--logdir', folder, tool='tensorboard')}")
+
+
+def distribution(optuna: Any, flag: str, values: Any) -> Any:
+    kinds = optuna.distributions
+    try:
+        if isinstance(values, list):  # as JSON, since Optuna stores only numbers and text
+            return kinds.CategoricalDistribution([json.dumps(value) for value in values])
+        whole = all(isinstance(values[end], int) for end in ("low", "high"))
+        return (kinds.IntDistribution if whole else kinds.FloatDistribution)(**values)
+    except (TypeError, KeyError, ValueError) as error:
+        raise UserError(f"In the space, {flag} needs a list, or low and high: {error}") from error
+
+
+def chosen(params: dict[str, Any], ranges: dict[str, Any]) -> dict[str, Any]:
+    return {
+        f: json.loads(params[f]) if isinstance(r, list) else params[f] for f, r in ranges.items()
+    }
+
+
+def as_flags(values: dict[str, Any]) -> list[str]:
+    return [
+        f"--{f.lstrip('-')}={v if isinstance(v, str) else json.dumps(v)}" for f, v in values.items()
+    ]
+
+
+def brief(value: Any) -> str:
+    return f"{value:.3g}" if isinstance(value, float) else str(value)

@@ -1,0 +1,1 @@
+"""From recipes, checkpoints and flags to a Job."""

@@ -1,0 +1,78 @@
+"""Short error messages, and help that starts with the flags that people use."""
+
+import numbers
+import re
+import textwrap
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+from jsonargparse import DefaultHelpFormatter, set_parsing_settings
+from jsonargparse.typing import register_type
+from lightning.pytorch.cli import LightningArgumentParser
+
+from project.config.recipes import recipe_names
+from project.errors import UserError
+from project.files import PACKAGE
+from project.shapes import Spec
+
+set_parsing_settings(subclasses_enabled=[Spec])  # else its fields would become flags
+register_type(numbers.Number, serializer=float, deserializer=float)  # in torchvision's signatures
+
+NOISE = re.compile(
+    r"Does not validate|Subtypes:|Errors:|Expected a <class 'NoneType'>|Given value type:"
+    r"|Given value: (Namespace|NestedArg|\{)|Source:"
+)
+COMMON = """common flags:
+  --config NAME|FILE        {recipes}
+  --ckpt_path RUN           a run folder or a checkpoint
+  --data.root FOLDER        where the data is
+  --data.labels FILE        a label table for your own photos
+  --data.batch_size 64      also --data.val_fraction, --data.image_size and --data.balance
+  --trainer.max_epochs 10
+  --optimizer.lr 0.01
+  --net.backbone resnet50   any timm model, in the photos recipes
+  --patience 3              early stopping
+  --tta true                test-time augmentation
+  --print_config            every setting, as YAML
+
+The flags of each part: --data.help Photos, --net.help FastCNN, --model.help Classify,
+--optimizer.help AdamW."""
+
+
+class Help(DefaultHelpFormatter):
+    def _expand_help(self, action: Any) -> str:
+        # The known subclasses of nn.Module alone would fill several screens.
+        return re.sub(
+            r" \(type: [^()]*known subclasses: .*", "", super()._expand_help(action), flags=re.S
+        )
+
+    def _fill_text(self, text: str, width: int, indent: str) -> str:
+        return text
+
+
+class Parser(LightningArgumentParser):
+    def __init__(self, *args: Any, command: Callable | None = None, **kwargs: Any) -> None:
+        if command:
+            summary = (command.__doc__ or "").splitlines()[0]
+            kwargs |= {"prog": f"{PACKAGE.name} {command.__name__}", "usage": "%(prog)s [flags]"}
+            names = textwrap.fill(", ".join(recipe_names()), 70).replace("\n", "\n" + " " * 28)
+            kwargs["description"] = f"{summary}\n\n{COMMON.format(recipes=names)}"
+        kwargs["formatter_class"] = Help
+        super().__init__(*args, **kwargs)
+
+    def error(self, message: str, ex: Exception | None = None) -> NoReturn:
+        if not self.exit_on_error:  # an inner parser: jsonargparse may yet try another type
+            super().error(message, ex)
+        raise_user_error_in(ex)
+        lines = [line.strip(" -") for line in message.splitlines()]
+        text = " ".join(dict.fromkeys(line for line in lines if not NOISE.match(line)))
+        text = text if len(text) < 400 else f"{text[:300]} ... {text[-100:]}"
+        raise UserError(f"{text}\nAdd --help to see the flags.")
+
+
+def raise_user_error_in(error: BaseException | None) -> None:
+    """jsonargparse wraps whatever a constructor raises."""
+    while error is not None:
+        if isinstance(error, UserError):
+            raise error
+        error = error.__cause__

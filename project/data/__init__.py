@@ -1,0 +1,1 @@
+"""DataModules, and the reading, batching and augmentation behind them."""

@@ -1,0 +1,117 @@
+"""The user's own Dataset classes."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+from torch.utils.data import Dataset
+
+from project.data.decode import tidy
+from project.data.images import Images
+from project.data.module import ImageData
+from project.data.transforms import is_random, seeded
+from project.errors import require
+
+
+class Datasets(ImageData):
+    """Any Dataset whose items are pairs of an image (PIL, array or tensor) and a target.
+
+    Args:
+        train: The Dataset to train on, with class_path and init_args.
+        val: The one to validate on. Left out, a part of train is held back.
+        test: The one to test on.
+        classes: A name for each class number. Left out, the Dataset's `classes`, or the numbers.
+        image_size: Squeeze PIL images to a square of this many pixels.
+    """
+
+    def __init__(
+        self,
+        train: Callable[[], Dataset] | None = None,
+        val: Callable[[], Dataset] | None = None,
+        test: Callable[[], Dataset] | None = None,
+        classes: list[str] | None = None,
+        image_size: int | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.makers = {"train": train, "val": val, "test": test}
+        self.classes, self.image_size = classes, image_size
+
+    def read(self, split: str) -> Images | None:
+        if (make := self.makers[split]) is None:
+            return None
+        with seeded(self.split_seed):  # a Dataset that draws its own split draws the same one
+            dataset: Any = make()
+        require(hasattr(dataset, "__len__") and len(dataset), f"The {split} Dataset has no length.")
+        is_pair = isinstance(dataset[0], tuple | list) and len(dataset[0]) == 2
+        require(is_pair, f"Each item of the {split} Dataset must be a pair: (image, target).")
+        random = is_random(lambda: dataset[0])
+        trains_only = split == "train" and (self.makers["val"] or not self.val_fraction)
+        require(
+            not random or (trains_only and not self.fold),
+            f"The {split} Dataset changes its images at random, and would be scored on them. "
+            "Give a val Dataset that does not, or move the augmentation to --data.train_transform.",
+        )
+        targets = targets_of(dataset)
+        is_grey = all(getattr(dataset[row][0], "mode", "") == "L" for row in spot_checks(dataset))
+        channels = self.spec.file_channels if "spec" in vars(self) else 1 if is_grey else 3
+        source = OnlyImages(dataset, self.image_size, channels)
+        return Images(source, targets, self._labels(dataset, targets, split), random=random)
+
+    def _labels(self, dataset: Any, targets: Tensor, split: str) -> list[str]:
+        if targets.is_floating_point() or targets.ndim > 1:
+            return []
+        names = self.classes or class_names(dataset)
+        if not names and "spec" in vars(self):
+            names = self.spec.labels
+        names = names or [str(number) for number in range(int(targets.max()) + 1)]
+        fits = targets.min() >= 0 and targets.max() < len(names)
+        require(fits, f"The {split} Dataset has class numbers outside 0 to {len(names) - 1}.")
+        return names
+
+    def file_format(self) -> tuple[int | None, int, bool]:
+        source = self.images("train").source
+        if isinstance(source[0], Image.Image):
+            return self.image_size, source.channels, False
+        return None, self.sample("train", 1).images.shape[1], True
+
+
+@dataclass
+class OnlyImages:
+    dataset: Any
+    size: int | None
+    channels: int
+
+    def __getitem__(self, row: int) -> Any:
+        image = self.dataset[row][0]
+        return tidy(image, self.channels, self.size) if isinstance(image, Image.Image) else image
+
+
+def spot_checks(dataset: Any) -> range:
+    return range(0, len(dataset), len(dataset) // 16 + 1)
+
+
+def class_names(dataset: Any) -> list[str]:
+    """Looks through Subsets. A target_transform may have renumbered the classes."""
+    while not hasattr(dataset, "classes") and hasattr(dataset, "dataset"):
+        dataset = dataset.dataset
+    if getattr(dataset, "target_transform", None):
+        return []
+    return [str(name) for name in getattr(dataset, "classes", [])]
+
+
+def targets_of(dataset: Any) -> Tensor:
+    """From the Dataset's own list if that agrees with its items, which saves loading them all."""
+    rows, listed = range(len(dataset)), getattr(dataset, "targets", [])
+    usable = len(listed) == len(rows) and not getattr(dataset, "target_transform", None)
+    if not (usable and all(np.array_equal(listed[n], dataset[n][1]) for n in spot_checks(dataset))):
+        listed = [dataset[row][1] for row in rows]
+    values = np.asarray(listed)
+    require(
+        values.dtype.kind in "biuf", "A Dataset's targets must be numbers: 0, 1, 2 for classes."
+    )
+    return torch.from_numpy(values.astype(np.float32 if values.dtype.kind == "f" else np.int64))

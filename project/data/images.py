@@ -1,0 +1,53 @@
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from project.errors import require_none
+
+
+@dataclass
+class Images:
+    """One split of a data set. Training and validation share `source`, and differ in `ids`."""
+
+    source: Any  # uint8 [N, height, width, channels], or a sequence of single images
+    targets: Tensor  # [N], positions in `labels`; or any numbers, when there are no labels
+    labels: list[str] = field(default_factory=list)
+    names: list[str] = field(default_factory=list)  # file names, for reports
+    groups: Tensor | None = None  # [N], images with the same number are never split up
+    digests: list[str] = field(default_factory=list)  # of each file's content
+    cache: Path | None = None  # where values computed from these images may be kept
+    features: dict[str, Tensor] = field(default_factory=dict)  # those already in memory
+    random: bool = False  # the source itself augments
+    ids: Tensor = field(default_factory=lambda: torch.arange(0))  # the rows in use; default all
+
+    def __post_init__(self) -> None:
+        if not len(self.ids):
+            self.ids = torch.arange(len(self.targets))
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def only(self, ids: Tensor) -> "Images":
+        return replace(self, ids=ids)
+
+    def numbered_as(self, labels: list[str]) -> "Images":
+        """The same images, with the class numbers that a trained model uses."""
+        number = {label: position for position, label in enumerate(labels)}
+        present = [self.labels[target] for target in self.targets[self.ids].unique()]
+        unknown = [label for label in present if label not in number]
+        require_none(unknown, "The model was not trained on these classes:")
+        new_numbers = torch.tensor([number.get(label, -1) for label in self.labels])
+        return replace(self, targets=new_numbers[self.targets], labels=labels)
+
+
+def move_if_it_fits(pixels: Tensor, splits: Iterable[Images | None], device: torch.device) -> None:
+    """Keep the pixels on the GPU, unless they would take over a third of its free memory."""
+    if device.type == "cuda" and pixels.nbytes < torch.cuda.mem_get_info(device)[0] / 3:
+        moved = pixels.to(device)
+        for images in splits:
+            if images and images.source is pixels:
+                images.source = moved

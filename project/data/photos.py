@@ -1,0 +1,123 @@
+"""The user's own image files."""
+
+import os
+from collections import Counter, defaultdict
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from project.console import say, say_table
+from project.data.cache import cache_folder, cached_pixels
+from project.data.folders import (
+    Labelled,
+    find_images,
+    natural,
+    read_classes,
+    read_layout,
+    subfolders,
+)
+from project.data.images import Images
+from project.data.labels import read_labels, read_names
+from project.data.module import ImageData
+from project.data.splits import join_groups
+from project.errors import UserError, require, require_none
+
+
+class Photos(ImageData):
+    """Images in one folder per class, or in any folders with a table of labels.
+
+    Args:
+        root: The folder of images.
+        val_root: Validation images in class folders of their own, if they are not under root.
+        labels: A table with a row for each image: its file name and its label.
+        label_column: Which column is the label, by header or by number from 1.
+        label_names: A second table that gives each label a name, for reports.
+        group_column: Images that agree in this column, such as a patient's, are never split up.
+        image_size: Each image is squeezed to a square of this many pixels.
+    """
+
+    def __init__(
+        self,
+        root: Path | None = None,
+        val_root: Path | None = None,
+        labels: Path | None = None,
+        label_column: str | None = None,
+        label_names: Path | None = None,
+        group_column: str | None = None,
+        image_size: int = 224,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        require(image_size > 0, f"--data.image_size must be 1 or more, not {image_size}.")
+        require(labels or not (label_column or group_column), "A column needs --data.labels.")
+        self.root, self.val_root, self.labels, self.label_names = (
+            Path(path).absolute() if path else None
+            for path in (root, val_root, labels, label_names)
+        )
+        self.label_column, self.group_column = label_column, group_column
+        self.image_size = image_size
+
+    def find(self, root: Path) -> tuple[dict[str, Labelled], dict[Path, str]]:
+        """The labelled files of each split, and the groups."""
+        if not self.labels:
+            return read_layout(root), {}
+        labelled, groups = read_labels(self.labels, root, self.label_column, self.group_column)
+        return {"train": labelled}, groups
+
+    @cached_property
+    def found(self) -> dict[str, Images]:
+        if not self.root or not self.root.is_dir():
+            missing = f"There is no folder {self.root}. " if self.root else ""
+            raise UserError(f"{missing}Name the folder of your images with --data.root.")
+        splits, groups = self.find(self.root)
+        if self.val_root:
+            splits["val"] = read_classes(self.val_root, subfolders(self.val_root))
+        files = {path: label for labelled in splits.values() for path, label in labelled.items()}
+        require(len(files) == sum(map(len, splits.values())), "val_root overlaps the other images.")
+        require(files, f"There are no images in {self.root}.")
+        strangers = set(splits.get("val", {}).values()) - set(splits["train"].values())
+        require_none(sorted(strangers), "These validation classes have no training images:")
+        labels = sorted(set(files.values()) - {""}, key=natural)
+        number = {label: position for position, label in enumerate(labels)}
+        cache = cache_folder(self.root, self.image_size)
+        pixels, digests = cached_pixels(list(files), self.image_size, cache)
+        everything = Images(
+            pixels,
+            torch.tensor([number.get(label, 0) for label in files.values()]),
+            labels,
+            names=[os.path.relpath(path, self.root) for path in files],
+            groups=join_groups(digests, [groups.get(path, path) for path in files]),
+            digests=digests,
+            cache=cache,
+        )
+        rows = everything.ids.split([len(labelled) for labelled in splits.values()])
+        return {s: everything.only(ids) for s, ids in zip(splits, rows, strict=True) if len(ids)}
+
+    def read(self, split: str) -> Images | None:
+        return self.found.get(split)
+
+    def class_names(self, labels: list[str]) -> list[str]:
+        return read_names(self.label_names, labels) if self.label_names else labels
+
+    def describe(self) -> None:
+        splits = {name: images for name in ("train", "val", "test") if (images := self.split(name))}
+        counts = [Counter(images.targets[images.ids].tolist()) for images in splits.values()]
+        by_class = [[name, *(c[n] for c in counts)] for n, name in enumerate(self.spec.classes)]
+        say_table([["images", *splits], *by_class, ["all", *map(len, splits.values())]])
+
+        copies: dict[str, dict[tuple, str]] = defaultdict(dict)
+        for split, images in self.found.items():
+            for row, target in zip(images.ids.tolist(), images.targets[images.ids], strict=True):
+                copies[images.digests[row]][split, int(target)] = images.names[row]
+        if odd := [list(names.values()) for names in copies.values() if len(names) > 1]:
+            example = " and ".join(odd[0][:2])
+            say(f"{len(odd)} file(s) have a copy with another label or split, such as {example}")
+
+
+class UnlabelledPhotos(Photos):
+    """Every image under a folder, for tasks that need no labels."""
+
+    def find(self, root: Path) -> tuple[dict[str, Labelled], dict[Path, str]]:
+        return {"train": dict.fromkeys(find_images(root), "")}, {}

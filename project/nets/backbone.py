@@ -1,0 +1,89 @@
+import contextlib
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from project.errors import UserError, first_line, require
+from project.nets.normalize import Normalize
+
+
+class Backbone(nn.Module):
+    """Any timm model, with its own normalisation and a new linear head.
+
+    Args:
+        backbone: The model's name in timm, such as resnet50 or convnext_tiny.
+        pretrained: Start from published weights, downloaded once.
+        weights: A local file with those weights, for machines without a network.
+        normalize: Turn this off if your own transform has normalised the images.
+        warm_up: The share of training during which only the head learns.
+    """
+
+    def __init__(
+        self,
+        num_classes: int,
+        image_size: int,
+        backbone: str = "resnet18.a1_in1k",
+        pretrained: bool = True,
+        weights: Path | None = None,
+        normalize: bool = True,
+        warm_up: float = 0.0,
+        from_checkpoint: bool = False,
+    ) -> None:
+        super().__init__()
+        require(0 <= warm_up < 1, "--net.warm_up must be at least 0 and below 1.")
+        self.warm_up = warm_up
+        if from_checkpoint:  # it holds every weight
+            pretrained, weights = False, None
+        body = timm_model(backbone, image_size, pretrained, weights)
+        if torch.cpu._is_avx512_bf16_supported() and not (
+            torch.cpu._is_amx_tile_supported() or torch.cuda.is_available()
+        ):
+            for module in body.modules():  # on these CPUs, plain attention is over twice as fast
+                if hasattr(module, "fused_attn"):
+                    module.fused_attn = False
+        published = body.pretrained_cfg if normalize else {"mean": [0.0] * 3, "std": [1.0] * 3}
+        width = getattr(body, "head_hidden_size", None) or body.num_features
+        self.normalize = Normalize(published["mean"], published["std"])  # also makes grey RGB
+        self.body = body
+        self.standardize = Normalize([0.0] * width, [1.0] * width)  # set when the body is frozen
+        self.head = nn.Linear(width, num_classes)
+
+    def parameter_groups(self) -> list[dict[str, Any]]:
+        body = {"params": self.body.parameters(), "start": self.warm_up}
+        return [{"params": self.head.parameters()}, body]
+
+    def features(self, images: Tensor) -> Tensor:
+        return self.body(self.normalize(images))
+
+    def classify(self, features: Tensor) -> Tensor:
+        return self.head(self.standardize(features))
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.classify(self.features(images))
+
+
+def timm_model(name: str, image_size: int, pretrained: bool, weights: Path | None) -> Any:
+    import timm  # slow to import, and most recipes do without it
+
+    known = ":" in name or timm.is_model(name)
+    require(known, f"timm has no model called {name}. timm.list_models() gives the names.")
+    require(weights is None or weights.is_file(), f"--net.weights: there is no file {weights}.")
+    options: dict[str, Any] = {"pretrained": pretrained or bool(weights), "num_classes": 0}
+    if weights:
+        options["pretrained_cfg_overlay"] = {"file": str(weights)}
+    try:
+        # Only transformers are built for one size, and only some can pad to whole patches.
+        for sizing in ({"img_size": image_size, "dynamic_img_pad": True}, {"img_size": image_size}):
+            with contextlib.suppress(TypeError):
+                return timm.create_model(name, **sizing, **options)
+        return timm.create_model(name, **options)
+    except Exception as error:
+        cause = first_line(error)[:160]
+        if weights:
+            raise UserError(f"{weights} does not hold weights for {name}: {cause}") from error
+        raise UserError(
+            f"Cannot get {name}: {cause}\nWithout a network, fetch model.safetensors from "
+            f"https://huggingface.co/timm/{name} elsewhere, and pass it as --net.weights FILE."
+        ) from error

@@ -1,0 +1,61 @@
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from matplotlib.figure import Figure
+from PIL import Image
+from torch import Tensor
+from torch.nn import functional as F
+from torchvision.transforms.functional import to_pil_image, to_tensor
+
+from project.errors import require
+from project.reports import grids
+from project.shapes import Batch
+from project.tasks.task import Scores, Task
+
+
+def to_grey(images: Tensor) -> Tensor:
+    red, green, blue = images.split(1, dim=-3)
+    return 0.299 * red + 0.587 * green + 0.114 * blue
+
+
+class Colorize(Task):
+    """Restores the colours of images turned grey. The net maps one channel to three."""
+
+    monitor = "val/psnr"
+
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        require(self.spec.shape[0] == 3, "Colourisation has to learn from colour images.")
+
+    def forward(self, images: Tensor) -> Tensor:
+        grey = to_grey(images)
+        tint = super().forward(grey).float()
+        return grey + tint - to_grey(tint)  # the net adds colour, but never changes the brightness
+
+    def training_step(self, batch: Batch, batch_idx: int) -> dict[str, Tensor]:
+        return {"loss": self.criterion(self(batch.images), batch.images)}
+
+    def infer(self, images: Tensor) -> Tensor:
+        return self(images).clamp(0, 1)
+
+    def score(self, batch: Batch) -> Scores:
+        colours = self.infer(batch.images)
+        error = (colours - batch.images).square().mean((1, 2, 3))
+        return {"loss": self.criterion(colours, batch.images), "error": error}
+
+    def metrics(self, scores: Scores) -> dict[str, Tensor]:
+        # Over all pixels at once. A mean over images would be ruled by those that are nearly grey.
+        return {"loss": scores["loss"].mean(), "psnr": -10 * scores["error"].mean().log10()}
+
+    def interpret(self, output: Tensor, original: Callable[[], Image.Image]) -> Image.Image:
+        """The original's detail at full size, with the predicted colours laid over it."""
+        grey = to_grey(to_tensor(original()))
+        tint = F.interpolate((output - to_grey(output))[None], grey.shape[1:], mode="bilinear")[0]
+        return to_pil_image(tint.add_(grey).clamp_(0, 1).mul_(255).round_().to(torch.uint8))
+
+    def draw_samples(self, batch: Batch) -> Figure:
+        true = batch.images[:10]
+        predicted = self.infer(true.to(self.device)).cpu()
+        rows = {"grey": to_grey(true), "predicted": predicted, "true": true}
+        return grids.labelled_rows(rows, "Colours restored to training images")

@@ -1,0 +1,145 @@
+"""Replays the whole training step as one CUDA graph, so that a small net never waits for Python."""
+
+from collections import Counter
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from lightning.pytorch.strategies import SingleDeviceStrategy
+from lightning.pytorch.utilities.model_helpers import is_overridden
+from torch import Tensor
+
+from project.console import say
+from project.errors import first_line
+from project.shapes import Batch
+
+Outputs = dict[str, Tensor]
+BYPASSED_HOOKS = ("on_before_backward", "on_after_backward", "on_before_optimizer_step")
+
+
+class CudaGraphs:
+    """The only calls into CUDA. Tests on a CPU put a stand-in here."""
+
+    def available(self, device: torch.device) -> bool:
+        return device.type == "cuda"
+
+    def warm_up(self, step: Callable[[], Outputs]) -> Outputs:
+        side = torch.cuda.Stream()  # PyTorch wants the steps before a capture off the main stream
+        side.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(side):
+            outputs = step()
+        torch.cuda.current_stream().wait_stream(side)
+        return outputs
+
+    def capture(self, step: Callable[[], Outputs]) -> tuple[Callable[[], None], Outputs]:
+        """Record the step without running it. Each replay then refills the same outputs."""
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph, capture_error_mode="thread_local"):
+            outputs = step()
+        return graph.replay, outputs
+
+
+class GraphStrategy(SingleDeviceStrategy):
+    """Does augmentation, forward, backward and the update all inside `training_step`."""
+
+    WARM_UP_STEPS = 3  # they are real steps, so they do not change the result
+    graphs = CudaGraphs()
+
+    def __init__(self, device: str) -> None:
+        super().__init__(device)
+        self.active = self.failed = False
+        self.seen: Counter[tuple] = Counter()
+        self.captured: dict[tuple, tuple[Batch, Callable[[], None], Outputs]] = {}
+
+    @property
+    def task(self) -> Any:
+        return self.lightning_module
+
+    def setup(self, trainer: Any) -> None:
+        super().setup(trainer)
+        if reason := self._obstacle(trainer):
+            say(f"Training without CUDA graphs: {reason}.")
+            return
+        self.active = True
+        groups = self.optimizers[0].param_groups
+        self.rates = [torch.zeros((), device=self.root_device) for _ in groups]
+        for group in groups:
+            if "capturable" in group:
+                group["capturable"] = self.root_device.type == "cuda"
+
+    def _obstacle(self, trainer: Any) -> str | None:
+        hooked = [self.task, *trainer.callbacks]
+        obstacles = {
+            "they need an NVIDIA GPU": not self.graphs.available(self.root_device),
+            "fp16 has to check its gradients on every step": trainer.precision == "16-mixed",
+            "gradients are accumulated": trainer.accumulate_grad_batches > 1,
+            "gradients are clipped": trainer.gradient_clip_val,
+            "the task runs its own optimizers": not self.task.automatic_optimization,
+            "a hook wants to see the gradients": any(
+                is_overridden(hook, owner) for hook in BYPASSED_HOOKS for owner in hooked
+            ),
+        }
+        return next((reason for reason, applies in obstacles.items() if applies), None)
+
+    def batch_to_device(self, batch: Any, device: Any = None, dataloader_idx: int = 0) -> Any:
+        if self.active and batch.split == "train":
+            return batch.to(self.root_device)  # augmentation is part of the graph
+        return super().batch_to_device(batch, device, dataloader_idx)
+
+    def training_step(self, *args: Any, **kwargs: Any) -> Any:
+        if not self.active:
+            return super().training_step(*args, **kwargs)
+        # A graph reads the rates from tensors. Checkpoints and logs still get plain numbers.
+        groups = self.optimizers[0].param_groups
+        plain_rates = [group["lr"] for group in groups]
+        for group, rate in zip(groups, self.rates, strict=True):
+            group["lr"] = rate.fill_(group["lr"])
+        try:
+            return self._replay(*args)
+        finally:
+            for group, plain in zip(groups, plain_rates, strict=True):
+                group["lr"] = plain
+
+    def _replay(self, batch: Batch, batch_idx: int) -> Outputs:
+        shape = (batch.images.shape, batch.targets.shape)  # a shorter batch gets its own graph
+        self.seen[shape] += 1
+        if self.seen[shape] <= self.WARM_UP_STEPS:
+            return self.graphs.warm_up(lambda: self._whole_step(batch, batch_idx))
+        if self.seen[shape] == self.WARM_UP_STEPS + 1 and not self.failed:
+            self._capture(shape, batch, batch_idx)
+        if shape not in self.captured:
+            return self._whole_step(batch, batch_idx)
+        static, replay, outputs = self.captured[shape]
+        for buffer, tensor in zip(static[:3], batch[:3], strict=True):
+            buffer.copy_(tensor)
+        replay()
+        return {name: value.clone() for name, value in outputs.items()}
+
+    def _capture(self, shape: tuple, batch: Batch, batch_idx: int) -> None:
+        static = Batch(batch.images.clone(), batch.targets.clone(), batch.ids.clone(), "train")
+        try:
+            if any(key.startswith("training_step.") for key in self.task.trainer._results):
+                raise RuntimeError("a replay would skip the self.log in training_step")
+            replay, outputs = self.graphs.capture(lambda: self._whole_step(static, batch_idx))
+            self.captured[shape] = static, replay, outputs
+        except RuntimeError as error:
+            self.failed = True
+            say(f"Training without CUDA graphs: {first_line(error)}")
+
+    def _whole_step(self, batch: Batch, batch_idx: int) -> Outputs:
+        batch = self.task.trainer.datamodule.on_after_batch_transfer(batch, 0)
+        outputs: Any = super().training_step(batch, batch_idx)
+        self.optimizers[0].zero_grad()
+        outputs["loss"].backward()
+        self.optimizers[0].step()
+        return {name: value.detach() for name, value in outputs.items()}
+
+    def backward(self, closure_loss: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        return closure_loss if self.active else super().backward(closure_loss, *args, **kwargs)
+
+    def optimizer_step(self, optimizer: Any, closure: Callable, *args: Any, **kwargs: Any) -> Any:
+        return (
+            closure()
+            if self.active
+            else super().optimizer_step(optimizer, closure, *args, **kwargs)
+        )

@@ -1,0 +1,77 @@
+"""The folder that a Trainer writes to, and its TensorBoard logger."""
+
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from lightning import Callback, Trainer
+from lightning.pytorch.loggers import TensorBoardLogger
+from lightning.pytorch.utilities import rank_zero_only
+from tensorboard.plugins.hparams.summary_v2 import hparams_pb
+
+from project.console import is_first_process
+from project.files import write, writing
+from project.training import runs
+
+
+class RunFolder(Callback):
+    """Makes the folder late: by then the first process is known, and the settings are checked."""
+
+    def __init__(
+        self, parent: Path, existing: Path | None, config: str = "", hparams: dict | None = None
+    ) -> None:
+        self.parent, self.existing, self.config, self.hparams = parent, existing, config, hparams
+        self.path = existing or parent
+        self.is_made = self.is_new = False
+
+    def make(self) -> Path:
+        if is_first_process() and not self.is_made:
+            self.path = self.existing or runs.new_folder(self.parent)
+            self.is_made, self.is_new = True, not self.existing
+            with writing(self.path):
+                self.path.mkdir(exist_ok=True)
+                tempfile.TemporaryFile(dir=self.path).close()  # find out now if it is read-only
+            if self.config:
+                write(self.path / "config.yaml", self.config)
+        return self.path
+
+    def setup(self, trainer: Trainer, task: Any, stage: str) -> None:
+        self.path = trainer.strategy.broadcast(self.make())
+
+    def on_train_start(self, trainer: Trainer, task: Any) -> None:
+        for logger in trainer.loggers:
+            logger.log_hyperparams(self.hparams or {})
+
+
+class RunLogger(TensorBoardLogger):
+    def __init__(self, folder: RunFolder, purge_step: int | None = None) -> None:
+        # purge_step hides what a killed run logged after its last checkpoint.
+        super().__init__("", name="", version="", purge_step=purge_step)
+        self.folder = folder
+
+    @property
+    def log_dir(self) -> str:
+        return str(self.folder.make())
+
+    @property
+    def save_dir(self) -> str:
+        return self.log_dir
+
+    @rank_zero_only
+    def log_hyperparams(self, params: Any, *args: Any, **kwargs: Any) -> None:
+        # With no list of metrics, HPARAMS shows every real one, even those logged later.
+        if params:
+            self.experiment._get_file_writer().add_summary(hparams_pb(params, self.log_dir))
+
+    @rank_zero_only
+    def save(self) -> None:
+        self.experiment.flush()
+
+
+def log_scalars(trainer: Trainer, scalars: dict[str, float], step: int) -> None:
+    for logger in trainer.loggers:
+        logger.log_metrics(scalars, step)
+
+
+def tensorboard_writers(trainer: Trainer) -> list[Any]:
+    return [each.experiment for each in trainer.loggers if isinstance(each, TensorBoardLogger)]

@@ -1,0 +1,26 @@
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from project.data.module import ImageData
+from project.tasks.task import Task
+from project.training.options import Options
+from project.training.saved import Saved
+
+
+@dataclass
+class Job:
+    """A task and its data, ready to fit, evaluate or predict. Commands and Python both make one."""
+
+    task: Task
+    data: ImageData
+    options: Options
+    flags: dict[str, Any]  # the Trainer's arguments
+    config: dict[str, Any]  # all of the above as plain data, for checkpoints
+    config_text: str  # and as YAML
+    saved: Saved | None = None  # the checkpoint that it starts from
+
+    @property
+    def parent(self) -> Path:
+        """Where its new run folders go."""
+        return Path(self.flags["default_root_dir"], self.options.name or "run")

@@ -1,0 +1,86 @@
+"""Ending a run before its last epoch: on a signal, or when it no longer improves."""
+
+import signal
+import threading
+import time
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from lightning import Callback, Trainer
+from lightning.pytorch.callbacks import Checkpoint
+
+from project.console import say
+from project.errors import Stopped
+from project.training.checkpoints import Checkpoints
+from project.training.history import History, ends_step
+
+
+class Interruptions(Checkpoint):
+    """Finishes the step and saves on Ctrl-C or SIGTERM. In case of worse, saves now and then."""
+
+    SAVE_SECONDS = 180
+
+    def __init__(self, checkpoints: Checkpoints, resume_hint: Callable[[], str]) -> None:
+        self.checkpoints, self.resume_hint = checkpoints, resume_hint
+        self.received, self.received_at = 0, 0.0
+
+    def on_train_start(self, trainer: Trainer, task: Any) -> None:
+        if threading.current_thread() is threading.main_thread():
+            for number in (signal.SIGINT, signal.SIGTERM):
+                signal.signal(number, self._receive)  # Lightning puts the old handlers back
+
+    def _receive(self, number: int, frame: Any) -> None:
+        if not self.received:
+            self.received, self.received_at = number, time.monotonic()
+        elif number == signal.SIGINT and time.monotonic() - self.received_at > 2:
+            raise KeyboardInterrupt  # the user insists; sooner, it is a launcher passing one on
+
+    def on_train_batch_end(
+        self, trainer: Trainer, task: Any, outputs: Any, batch: Any, batch_idx: int
+    ) -> None:
+        # After the last batch, validation and the epoch's own checkpoint come first.
+        if ends_step(trainer, batch_idx) and not (trainer.is_last_batch or is_ending(trainer)):
+            number, overdue = self._agree(trainer)
+            if number or overdue:
+                self.checkpoints.save(trainer, "last")
+            self._stop(number)
+
+    def on_train_epoch_end(self, trainer: Trainer, task: Any) -> None:
+        self._stop(self._agree(trainer)[0])
+
+    def _agree(self, trainer: Trainer) -> list[int]:
+        """A signal may reach one process only, but all must stop at the same step."""
+        overdue = time.monotonic() - self.checkpoints.written_at > self.SAVE_SECONDS
+        state = [int(self.received), int(overdue)]
+        if trainer.world_size == 1:
+            return state
+        shared = torch.tensor(state, device=trainer.strategy.root_device)
+        torch.distributed.all_reduce(shared, torch.distributed.ReduceOp.MAX)
+        return shared.tolist()
+
+    def _stop(self, number: int) -> None:
+        if number:
+            advice = self.resume_hint() if self.checkpoints.enabled else "Saving is turned off."
+            raise Stopped(f"Stopped by {signal.Signals(number).name}. {advice}", number)
+
+
+def is_ending(trainer: Trainer) -> bool:
+    return trainer.should_stop or trainer.global_step == trainer.max_steps
+
+
+class EarlyStop(Callback):
+    """Reads the history and keeps no count of its own, so a resume may change the patience."""
+
+    def __init__(self, history: History, patience: int) -> None:
+        self.history, self.patience = history, patience
+
+    def on_train_epoch_end(self, trainer: Trainer, task: Any) -> None:
+        best, rows = self.history.best, self.history.rows
+        if best and rows and rows[-1]["epoch"] - best["epoch"] >= self.patience:
+            say(f"Stopping early: no better {self.history.monitor} in {self.patience} epoch(s)")
+            trainer.should_stop = True
+
+    def on_train_start(self, trainer: Trainer, task: Any) -> None:
+        if trainer.fit_loop.batch_idx < 0:  # a resume between two epochs
+            self.on_train_epoch_end(trainer, task)

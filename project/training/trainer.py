@@ -1,0 +1,69 @@
+"""The one place where a Trainer is made."""
+
+from typing import Any
+
+import torch
+from lightning import Callback, Trainer
+from lightning.pytorch.callbacks import Checkpoint, ProgressBar
+from lightning.pytorch.loggers import Logger
+from lightning.pytorch.plugins import CheckpointIO
+from lightning.pytorch.strategies import DDPStrategy, SingleDeviceStrategy
+from lightning.pytorch.utilities.exceptions import MisconfigurationException
+
+from project.console import say
+from project.errors import UserError, first_line, require
+from project.training import hardware
+from project.training.cuda_graphs import GraphStrategy
+
+
+def as_list(value: Any) -> list[Any]:
+    return list(value) if isinstance(value, list | tuple) else [value] if value else []
+
+
+def make_trainer(
+    flags: dict[str, Any],
+    callbacks: list[Callback],
+    logger: Logger | bool,
+    files: CheckpointIO | None = None,
+    cuda_graph: bool = False,
+) -> Trainer:
+    """`flags` are the user's Trainer arguments. Those left at None get this template's defaults."""
+    device = hardware.device_type(flags.get("accelerator", "auto"))
+    defaults: dict[str, Any] = {"precision": hardware.best_precision(device), "logger": logger}
+    defaults |= {"num_sanity_val_steps": 0, "benchmark": not flags.get("deterministic")}
+    options = defaults | {name: value for name, value in flags.items() if value is not None}
+    callbacks = callbacks + as_list(flags.get("callbacks"))
+    options |= {
+        "callbacks": callbacks,
+        "logger": logger if options["logger"] is True else options["logger"],
+        "plugins": as_list(files) + as_list(flags.get("plugins")),
+        "enable_checkpointing": any(isinstance(each, Checkpoint) for each in callbacks),
+        "enable_progress_bar": any(isinstance(each, ProgressBar) for each in callbacks),
+        "enable_model_summary": False,
+        "enable_autolog_hparams": False,
+        "use_distributed_sampler": False,  # the data shards itself, without padding
+    }
+    if cuda_graph:
+        is_single = options.get("devices", 1) in (1, "1") and options.get("num_nodes", 1) == 1
+        if is_single and options.get("strategy", "auto") == "auto":
+            options["strategy"] = GraphStrategy("cuda:0" if device == "cuda" else device)
+        else:
+            say("Training without CUDA graphs: they need --trainer.devices 1 and no strategy.")
+    require(not flags.get("barebones"), "--trainer.barebones would turn off saving and logging.")
+    try:
+        trainer = Trainer(**options)
+    except (ValueError, RuntimeError, ImportError, MisconfigurationException) as error:
+        raise UserError(f"The Trainer refuses its settings: {first_line(error)}") from error
+    require(
+        isinstance(trainer.strategy, SingleDeviceStrategy)
+        or (type(trainer.strategy) is DDPStrategy and trainer.strategy._start_method == "popen"),
+        "Several devices need --trainer.strategy ddp, started from a command or a script.",
+    )
+    require(
+        trainer.precision in ("32-true", "bf16-mixed", "16-mixed"),
+        f"Precision {trainer.precision} is not supported. Use 32, bf16-mixed or 16-mixed.",
+    )
+    hardware.keep_freed_memory()
+    if device == "cuda":
+        torch.set_float32_matmul_precision("high")
+    return trainer

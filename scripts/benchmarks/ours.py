@@ -1,0 +1,97 @@
+"""Our side, where it is not a command. Usage: ours.py FUNCTION ARGUMENTS..."""
+
+import statistics
+import sys
+import time
+
+import project
+
+
+def fit(name, root, batch_size, epochs):
+    """LeNet as in the recipe cifar10_lenet."""
+    import torch
+
+    from project.data.digits import Digits
+    from project.data.public import CIFAR10
+    from project.nets.lenet import LeNet
+
+    sizes = {"batch_size": int(batch_size), "val_fraction": 0}
+    data = Digits(**sizes) if name == "Digits" else CIFAR10(root, **sizes)
+    net = LeNet(10, *data.spec.shape[:2])
+    optimizer = torch.optim.SGD(net.parameters(), 0.001, 0.9)
+    project.fit(net, data, optimizer=optimizer, epochs=int(epochs), precision=32)
+
+
+def test(run):
+    print("accuracy", project.load(run).test()["test/acc"])
+
+
+def predict(run, folder):
+    project.load(run).predict(folder)
+
+
+def cifar10_job(recipe, root, *flags):
+    from project.config.experiment import Experiment
+    from project.config.recipes import read_recipe
+
+    return Experiment(
+        [read_recipe(recipe)], [f"--data.root={root}", "--pictures=false", *flags]
+    ).job()
+
+
+def steps(root):
+    """The fast CNN's step in the Trainer and in a bare loop, taking turns in one process."""
+    import lightning
+    import torch
+
+    class TakeTurns(lightning.Callback):
+        def on_train_epoch_start(self, trainer, task):
+            self.started = clock()
+
+        def on_validation_start(self, trainer, task):
+            inside.append((clock() - self.started) / 40)
+            optimizer, images = trainer.optimizers[0], job.data.images("train")
+            task.train()
+            started = clock()
+            for ids in images.ids[torch.randperm(len(images))].split(256)[:40]:
+                x = images.source[ids].permute(0, 3, 1, 2) / 255
+                x = job.data.augment(x, ids.to(x.device), job.data.epoch)
+                with trainer.precision_plugin.forward_context(), torch.enable_grad():
+                    loss = task.criterion(task.net(x), images.targets[ids].to(x.device))
+                optimizer.zero_grad()
+                loss.backward()
+                optimizer.step()
+            bare.append((clock() - started) / 40)
+            task.eval()
+
+    def clock():
+        if torch.cuda.is_available():
+            torch.cuda.synchronize()
+        return time.perf_counter()
+
+    from project.training import fitting
+
+    inside, bare = [], []
+    job = cifar10_job("cifar10", root, "--trainer.max_epochs=7", "--trainer.limit_train_batches=40")
+    job.flags["callbacks"] = [TakeTurns()]
+    fitting.fit(job, str)
+    print("ours", statistics.median(inside), "\nbare", statistics.median(bare))
+
+
+def warm_speedrun(root, seeds):
+    """After a warm-up run: from the first step to the end of the test, as the record is timed."""
+    from project.training import evaluation, fitting
+
+    times, scores = [], []
+    for seed in range(int(seeds) + 1):
+        job = cifar10_job("cifar10_speedrun", root, f"--seed_everything={seed}", "--save=none")
+        job.data.split("test")
+        history = fitting.fit(job, str)
+        started = time.perf_counter()
+        scores.append(evaluation.evaluate(job, "test", history.folder.path)[0]["test/acc"])
+        times.append(history.rows[-1]["elapsed"] + time.perf_counter() - started)
+    print("accuracy", statistics.mean(scores[1:]), "\nwarm", statistics.mean(times[1:]))
+
+
+if __name__ == "__main__":
+    globals()[sys.argv[1]](*sys.argv[2:])

@@ -1,0 +1,61 @@
+"""Timing whole commands, from the start of the process."""
+
+import contextlib
+import os
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass
+class Timing:
+    seconds: float
+    megabytes: float  # peak private memory of the main process, so without memory-mapped files
+    output: str
+
+    def figure(self, name):
+        found = re.findall(rf"^{name} +([\d.e-]+) *$", self.output, re.MULTILINE)
+        return float(found[-1]) if found else None
+
+    @property
+    def accuracy(self):
+        return self.figure("(?:accuracy|test/acc)")
+
+
+def timed(*command, shell=False):
+    with tempfile.TemporaryFile("w+") as log:
+        started, peak = time.perf_counter(), 0
+        process = subprocess.Popen(list(map(str, command)), stdout=log, stderr=log, shell=shell)
+        while process.poll() is None:
+            with contextlib.suppress(OSError, IndexError):  # Linux only
+                status = Path(f"/proc/{process.pid}/status").read_text()
+                peak = max(peak, int(status.split("RssAnon:")[1].split()[0]))
+            time.sleep(0.02)
+        seconds = time.perf_counter() - started
+        log.seek(0)
+        timing = Timing(seconds, peak / 1024, log.read())
+    if process.returncode:
+        sys.exit(f"{command} failed:\n{timing.output[-3000:]}")
+    timing.seconds -= timing.figure("untimed") or 0
+    return timing
+
+
+def ours(line, *more):
+    return timed(sys.executable, "-m", "project", *line.split(), *more)
+
+
+def script(name, *arguments, python=sys.executable):
+    return timed(python, Path(__file__).with_name(f"{name}.py"), *arguments)
+
+
+def median(measure, times=3):
+    return sorted((measure() for _ in range(times)), key=lambda each: each.seconds)[times // 2]
+
+
+def empty_cache():
+    os.environ["XDG_CACHE_HOME"] = tempfile.mkdtemp(dir=".", prefix="cache-")
+    os.environ["XDG_CACHE_HOME"] = os.path.abspath(os.environ["XDG_CACHE_HOME"])

@@ -1,0 +1,109 @@
+import shutil
+import unicodedata
+from pathlib import Path
+
+import pytest
+from helpers import TINY, make_classes, make_image, refusal, run_cli, table
+
+from project.data.photos import Photos
+
+
+def photos(**options):
+    return Photos(Path("pics"), image_size=8, val_fraction=0.25, **options)
+
+
+def contents(data, split):
+    images = data.split(split)
+    return {images.names[n]: images.labels[images.targets[n]] for n in images.ids} if images else {}
+
+
+def test_class_folders_get_a_seeded_stratified_split():
+    make_classes("pics", {"red": 12, "blue": 7, "lonely": 1})
+    make_image("pics/blue/deep/er/x.png")
+    val = contents(photos(), "val")
+    assert sorted(val.values()) == ["blue"] * 2 + ["red"] * 3
+    assert val == contents(photos(), "val") != contents(photos(split_seed=1), "val")
+    assert "lonely/0.png" in contents(photos(), "train")
+
+
+@pytest.mark.parametrize(
+    "names", [("train", "val", "test"), ("Train", "VALID", "Test"), ("train", "validation", "test")]
+)
+def test_given_splits_are_used(names):
+    for name, counts in zip(names, [{"a": 2, "b": 2}, {"b": 1}, {"a": 3, "b": 1}], strict=True):
+        make_classes(f"pics/{name}", counts)
+    data = photos()
+    assert [len(data.images(split)) for split in ("train", "val", "test")] == [4, 1, 4]
+    assert data.images("val").targets[data.images("val").ids].tolist() == [1]  # b keeps its number
+
+
+@pytest.mark.parametrize("train", ["pics", "pics/train"])
+@pytest.mark.parametrize("unlabelled", ["pics/test/x.png", "pics/test/unknown/x.png"])
+def test_a_test_folder_without_classes_is_not_a_class(train, unlabelled):
+    make_classes(train, {"a": 4, "b": 4})
+    make_image(unlabelled)
+    data = photos()
+    assert (data.spec.classes, data.has("val"), data.has("test")) == (["a", "b"], True, False)
+
+
+def test_classes_may_be_called_train_or_valid():
+    make_classes("pics", {"train": 2, "bus": 2, "valid": 2})
+    assert photos().spec.classes == ["bus", "train", "valid"]
+
+
+def test_clutter_is_neither_image_nor_class(capsys):
+    make_classes("pics", {"a": 1, "b": 1, "__MACOSX": 1, ".ipynb_checkpoints": 1})
+    make_image("pics/a/.ipynb_checkpoints/0.png")
+    for name in (".DS_Store", "a/._0.png", "a/Thumbs.db"):
+        Path("pics", name).write_text("junk")
+    assert contents(photos(), "train") == {"a/0.png": "a", "b/0.png": "b"}
+    assert capsys.readouterr().out == ""
+    Path("pics/a/photo.dng").touch()
+    assert len(contents(photos(), "train")) == 2
+    assert "photo.dng" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("paths", "cause"),
+    [
+        (["train/a/1.png", "train/b/1.png", "val/c/1.png"], "val/c"),
+        (["a/1.png", "b/1.png", "hollow/"], "hollow"),
+        (["only/1.png", "only/2.png"], "Found: only"),
+        (["1.png", "2.png"], "--data.labels"),
+        (["train/1.png", "test/1.png"], "--data.labels"),
+        (["a/1.png", "b/1.png", "stray.png"], "stray.png"),
+        (["train/a/1.png", "train/b/1.png", "extra/1.png"], "extra"),
+        (["train/a/1.png", "val/a/1.png", "valid/a/1.png"], "the same split"),
+        ([], "There is no folder"),
+    ],
+)
+def test_layouts_that_need_a_message(paths, cause):
+    for path in paths:
+        Path("pics", path).mkdir(parents=True) if path.endswith("/") else make_image(f"pics/{path}")
+    assert cause in refusal(f"fit {TINY} --data.root pics")
+
+
+def test_identical_files_are_never_split_up():
+    make_classes("pics", {"a": 10, "b": 10})
+    for path in list(Path("pics").rglob("*.png")):
+        shutil.copy(path, path.with_stem(f"{path.stem}-copy"))
+    for seed in range(4):
+        val = contents(photos(split_seed=seed), "val")
+        assert len(val) == 2 * len({name.replace("-copy", "") for name in val}) > 0
+
+
+@pytest.mark.parametrize("copy", ["pics/train/b/copy.png", "pics/test/a/copy.png"])
+def test_copies_that_disagree_get_one_line(copy):
+    make_classes("pics/train", {"a": 3, "b": 3})
+    make_classes("pics/test", {"a": 1, "b": 1})
+    shutil.copy("pics/train/a/0.png", copy)
+    out = run_cli(f"fit {TINY} --data.root pics --trainer.max_epochs 1")
+    assert out.count("copy.png") == 1
+
+
+def test_names_stay_exactly_as_written():
+    names = ["1", "1e3", "2", "007", "10", "NA", "a [b]", "no", "が", "猫"]
+    make_classes("写真 [1]", {unicodedata.normalize("NFD", name): 2 for name in names})
+    run_cli(f"fit {TINY} --trainer.max_epochs 1 --data.root", "写真 [1]")
+    run_cli("predict --output out.csv --input", "写真 [1]")
+    assert table("out.csv")[0] == ["path", "label", *names]

@@ -1,0 +1,100 @@
+import os
+import re
+import site
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from helpers import ROOT, TINY_NET, make_classes, refusal, results, run_cli, run_process, words
+
+from project.commands.new import renamed
+
+
+def call(*command, cwd="."):
+    environment = {name: value for name, value in os.environ.items() if name != "REAL_DATA"}
+    done = subprocess.run(command, cwd=cwd, env=environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout[-5000:] + done.stderr[-5000:]
+    return done.stdout
+
+
+@pytest.mark.parametrize("name", ["b", "birds_of_the_north_coast"])
+def test_a_copy_is_renamed_and_still_tidy(name):
+    run_cli(f"new {name}")
+    files = [
+        path for path in Path(name).rglob("*") if path.suffix in (".py", ".yaml", ".toml", ".md")
+    ]
+    leftovers = r"import project\b|from project\b|(?<![\[\w])project[./]\w|`project|\"project"
+    assert [path for path in files if re.search(leftovers, path.read_text("utf-8"))] == []
+    assert not [
+        path for path in Path(name).rglob("*") if "benchmark" in path.name or path.name == ".ci"
+    ]
+    assert Path(name, ".github/workflows/test.yaml").exists()
+    assert os.access(f"{name}/scripts/run", os.X_OK)
+    call(sys.executable, "-m", "ruff", "check", cwd=name)
+    call(sys.executable, "-m", "ruff", "format", "--diff", cwd=name)
+
+
+def test_prose_is_left_alone():
+    prose = (
+        "A moved project. Each project tests itself; the project's [project.scripts]\n[project]\n"
+    )
+    assert renamed(prose, "birds") == prose
+    code = "import project\nproject fit\n`project.load` in project/cli.py"
+    assert renamed(code, "birds") == code.replace("project", "birds")
+
+
+def test_the_copy_has_its_own_default_and_opens_the_templates_runs(digits_run):
+    run_cli("new birds --config photos")
+    pics, start = make_classes("pics", {"red": 5, "blue": 5}).absolute(), ["-m", "birds"]
+    run_process(f"fit {TINY_NET} --data.root", pics, start=start, cwd="birds")
+    assert results("birds/runs/photos/version_0")["val/acc"] == 1
+    assert (
+        "test/acc"
+        in run_process("test --ckpt_path", ".." / digits_run, start=start, cwd="birds").stdout
+    )
+
+
+@pytest.mark.parametrize(
+    "name", ["my-birds", "2fast", "class", "Birds", "torch", "json", "optuna", "tests"]
+)
+def test_names_that_would_not_work(name):
+    assert name in refusal(f"new {name}")
+    assert not Path(name).exists()
+
+
+def test_a_folder_in_use_is_left_alone():
+    Path("birds").mkdir()
+    Path("birds/notes.txt").write_text("mine")
+    assert "not an empty folder" in refusal("new birds")
+    assert [path.name for path in Path("birds").iterdir()] == ["notes.txt"]
+
+
+def environment_with_our_libraries(folder):
+    """Borrowing them saves installing torch again."""
+    call(sys.executable, "-m", "venv", folder)
+    (packages,) = Path(folder).glob("lib/*/site-packages")
+    (packages / "borrowed.pth").write_text(site.getsitepackages()[0])
+    return Path(folder, "bin").absolute()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_installed_outside_the_checkout(source):
+    if source == "wheel":
+        call(sys.executable, "-m", "pip", "wheel", "--no-deps", "--wheel-dir", "dist", ROOT)
+    elif not (ROOT / ".git").exists():
+        pytest.skip("this is not a git checkout")
+    target = next(Path("dist").glob("*.whl")) if source == "wheel" else f"git+{ROOT.as_uri()}"
+    programs = environment_with_our_libraries("env")
+    call(programs / "pip", "install", "--no-deps", "--ignore-installed", target)
+    assert "env" in call(programs / "python", "-c", "import project; print(project.__file__)")
+    assert "Best val/acc" in call(programs / "project", "fit", "--trainer.max_epochs", "1")
+    call(programs / "project", "new", "birds", "--config", "photos")
+    assert Path("birds/configs/photos.yaml").exists()
+    if source == "wheel":
+        environment_with_our_libraries("birds/.venv")
+        assert " passed" in call("scripts/test", cwd="birds")
+        make_classes("pics", {"red": 5, "blue": 5})
+        call("birds/scripts/run", *words(f"fit {TINY_NET} --data.root pics"))
+        assert results("runs/photos/version_0")["val/acc"] == 1

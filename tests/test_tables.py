@@ -1,0 +1,149 @@
+import csv
+import io
+import unicodedata
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from project.data.labels import read_labels, read_names
+from project.errors import UserError
+
+EXPECTED = {"1.jpg": "cat", "2.jpg": "dog", "3.jpg": "cat"}
+
+
+def read(content, files=EXPECTED, column=None, root="train"):
+    for name in files:
+        Path(root, name).parent.mkdir(parents=True, exist_ok=True)
+        Path(root, name).touch()
+    Path("t.csv").write_bytes(content if isinstance(content, bytes) else content.encode())
+    labels, _ = read_labels(Path("t.csv"), Path(root), column, None)
+    return {path.relative_to(root).as_posix(): label for path, label in labels.items()}
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "id,label\n1.jpg,cat\n2.jpg,dog\n3.jpg,cat",
+        "1.jpg\tcat\r\n2.jpg\tdog\r\n3.jpg\tcat\r\n",
+        'Labels, final\n\n"id";"label"\n;\n 1 ; cat \n"2";"dog"\n\n3;cat\n',
+        "My labels\n1,cat\n2,dog\n3,cat\n",
+        "label,path\ncat,train/1.jpg\ndog,images\\train\\2.JPG\ncat,./3.jpg\n",
+        ",id,label\n0,3,cat\n1,1,cat\n2,2,dog\n",
+        "id,file,label\n1,1.jpg,cat\n2,2.jpg,dog\n3,3.jpg,cat\n",
+        "id,label,,\n1,cat,,\n2,dog,,\n3,cat,,\n1,cat,,\n",
+        "id,cat,dog\n1,1,0\n2,0,1\n3,1,0\n",
+        "id,cat,dog\n1,1.0,0.0\n2,0.0,1.0\n3,1.0,0.0\n",
+        "Image,Id\n1.jpg,cat\n2.jpg,dog\n3.jpg,cat\n",
+    ],
+)
+def test_ordinary_forms(text):
+    assert read(text) == EXPECTED
+
+
+def test_ids_are_strings():
+    expected = {"007.jpg": "a", "7.jpg": "b", "1e3.jpg": "NA"}
+    assert read("id,label\n007,a\n7,b\n1e3,NA\n", expected) == expected
+
+
+def test_numeric_labels_are_not_taken_for_ids():
+    assert read("label,id\n1,3\n1,2\n2,1\n") == {"1.jpg": "2", "2.jpg": "1", "3.jpg": "1"}
+
+
+def test_one_hot_classes_may_be_numbers():
+    assert read("id,0,1\n1,1,0\n2,0,1\n3,1,0\n") == {"1.jpg": "0", "2.jpg": "1", "3.jpg": "0"}
+
+
+def test_names_from_macos_match():
+    name = unicodedata.normalize("NFD", "がぞう [1].jpg")
+    assert read("がぞう [1].jpg,猫\n", [name]) == {name: "猫"}
+
+
+def test_the_label_column_is_asked_for_and_used():
+    text = "who,file,age,kind,when\nx,1.jpg,3,cat,a\ny,2.jpg,4,dog,b\nz,3.jpg,5,cat,c\n"
+    with pytest.raises(UserError, match=r"who, age, kind, when.*--data\.label_column"):
+        read(text)
+    assert read(text, column="kind") == EXPECTED
+    assert read(text.partition("\n")[2], column="4") == EXPECTED
+
+
+def test_class_names_with_spaces_are_not_several_labels():
+    expected = {"1.jpg": "golden retriever", "2.jpg": "retriever", "3.jpg": "red, white"}
+    assert read('1,golden retriever\n2,retriever\n3,"red, white"\n') == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (
+            "id,l\n9,cat\n1,\n2,cat\n2,dog\n3,cat\n",
+            r"(?s)row 2: 9 has no image.*row 3.*rows 4 and 5",
+        ),
+        ("9.jpg,bird\n1.jpg,cat\n2.jpg,dog\n", "row 1: 9.jpg has no image"),
+        ("lost,cat\n1,cat\n2,dog\n", "row 1: lost has no image"),
+        ("id,l\n1,cat\n2,dog\n3,cat dog\n", "row 4.*several labels"),
+        ("id,l\n1,5 7\n2,4\n3,4\n", "row 2.*several labels"),
+        ("id,cat,dog\n1,1,1\n2,0,1\n3,0,0\n", r"(?s)row 2.*several labels.*row 4.*no label"),
+        ("label," + "p," * 99 + "p\n" + "3," + "0," * 90 + "253," * 9 + "0\n", "pixels"),
+        ("id,l\n1,cat\n2,hot,dog\n3,cat\n", "row 3"),
+        ('id,l\n1,"cat\n2,dog\n3,cat\n', "row"),
+        ("a,b,l\n1,2,cat\n2,3,dog\n3,1,cat\n", "both column a and column b"),
+        ("id\n1\n2\n", "no column of labels"),
+        ("id,l\nx,cat\n", "No column"),
+        ("", "No column"),
+    ],
+)
+def test_ambiguous_forms_name_the_cause(text, cause):
+    with pytest.raises(UserError, match=cause):
+        read(text)
+
+
+def test_an_id_that_fits_two_files_is_refused():
+    with pytest.raises(UserError, match=r"row 2: 1 could be .*a.1\.jpg or .*b.1\.jpg"):
+        read("id,l\n1,cat\n2,dog\n", ["a/1.jpg", "b/1.jpg", "a/2.jpg"])
+
+
+def test_images_without_a_row_are_mentioned(capsys):
+    assert len(read("1,cat\n2,dog\n")) == 2
+    assert "3.jpg" in capsys.readouterr().out
+
+
+def test_a_table_of_names():
+    Path("names.tsv").write_text("label_id\tlabel_name\n1\tdog\n0\tcat\n2\tunused\n")
+    assert read_names(Path("names.tsv"), ["0", "1"]) == ["cat", "dog"]
+    with pytest.raises(UserError, match="no name for these labels:\n  5"):
+        read_names(Path("names.tsv"), ["0", "5"])
+
+
+NAMES = ["cat", "猫", "柴犬", "007", "NA", "1e3", "sea lion", 'a "b"', "x, y", "1", "-1"]
+
+
+@settings(
+    derandomize=True,
+    deadline=None,
+    database=None,
+    max_examples=300,
+    suppress_health_check=list(HealthCheck),
+)
+@given(
+    labels=st.lists(st.sampled_from(NAMES), min_size=3, max_size=8),
+    delimiter=st.sampled_from(",\t;"),
+    ending=st.sampled_from(["\n", "\r\n"]),
+    encoding=st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "cp932"]),
+    quoting=st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
+    pattern=st.sampled_from(["img_{}", "img_{}.jpg", "train/img_{}.jpg", " img_{} "]),
+    top=st.sampled_from([[], [["画像", "種類"]], [["Title"], [], ["id", "label"]]]),
+    step=st.sampled_from([1, -1]),
+    gaps=st.booleans(),
+)
+def test_any_way_of_saving_reads_the_same(
+    labels, delimiter, ending, encoding, quoting, pattern, top, step, gaps
+):
+    rows = top + [[pattern.format(number), label] for number, label in enumerate(labels)]
+    text = io.StringIO()
+    writer = csv.writer(text, delimiter=delimiter, lineterminator=ending, quoting=quoting)
+    for row in rows:
+        writer.writerows([row[::step], *[["", ""]] * gaps])
+    expected = {f"img_{number}.jpg": label for number, label in enumerate(labels)}
+    assert read(text.getvalue().encode(encoding), expected) == expected
