@@ -22,4 +22,4 @@ optimizer:
   init_args:
     lr: 0.15
 trainer:
-  max_epochs: 4
+  max_epochs: 5

@@ -30,4 +30,4 @@ optimizer:
     sgd_momentum: 0.825
     weight_decay: 0.005
 trainer:
-  max_epochs: 9
+  max_epochs: 11

@@ -20,4 +20,4 @@ optimizer:
   init_args:
     lr: 0.004
 trainer:
-  max_epochs: 2
+  max_epochs: 4

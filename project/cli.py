@@ -48,6 +48,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
         fail(str(error) if error.exit_code != 1 else f"error: {error}", error.exit_code)
     except KeyboardInterrupt:
         fail("Interrupted.", 130)
+    except BrokenPipeError:  # as in `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(141)
     except OSError as error:
         if error.errno not in DISK_ERRORS:
             raise

@@ -5,14 +5,23 @@ import lightning
 import numpy as np
 import pytest
 import torch
-from helpers import checkpoint, epoch_rows, make_classes, make_image, results, run_cli, run_process
+from helpers import (
+    PACKAGE,
+    checkpoint,
+    epoch_rows,
+    make_classes,
+    make_image,
+    results,
+    run_cli,
+    run_process,
+)
 from own_code import Shades
 from PIL import Image
 from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 from torchvision.transforms.functional import to_tensor
 
-import project
+from project import fit, load
 from project.data.digits import Digits
 from project.data.loaders import Loaders
 from project.errors import Stopped, UserError
@@ -56,7 +65,7 @@ def seed():
 
 
 def test_importing_does_not_load_torch():
-    code = f"import sys, {project.__name__}; print('torch' in sys.modules)"
+    code = f"import sys, {PACKAGE}; print('torch' in sys.modules)"
     assert run_process("", start=["-c", code]).stdout == "False\n"
 
 
@@ -66,7 +75,7 @@ def test_importing_does_not_load_torch():
 def test_one_line_trains_in_place(data, monkeypatch):
     monkeypatch.setattr("sys.argv", ["kernel", "-f", "connection.json"])
     net, (train, val) = Notebook(), data()
-    run = project.fit(net, train, val, epochs=20)
+    run = fit(net, train, val, epochs=20)
     assert run.dir == Path("runs/Notebook/version_0")
     assert run.history["train/loss"] == [row["train/loss"] for row in epoch_rows(run.dir)]
     assert len(run.history["val/acc"]) == 20
@@ -78,13 +87,13 @@ def test_one_line_trains_in_place(data, monkeypatch):
 
 
 def test_loading_takes_the_net_and_the_transform_again():
-    run = project.fit(Notebook(), loader(), epochs=10, **QUIET)
+    run = fit(Notebook(), loader(), epochs=10, **QUIET)
     image = Image.new("L", (20, 20), 230)
     with pytest.raises(UserError, match="pass its net again"):
-        project.load(run.dir)
+        load(run.dir)
     with pytest.raises(UserError, match="transform="):
         run.predict([image])
-    loaded = project.load(run.dir, Notebook(), transform=to_tensor)
+    loaded = load(run.dir, Notebook(), transform=to_tensor)
     assert loaded.history == run.history
     image.save("a.png")
     forms = [
@@ -106,16 +115,16 @@ def test_a_folder_and_a_timm_name_make_an_ordinary_run(monkeypatch):
     monkeypatch.setattr("timm.models._builder.load_pretrained", lambda *args, **options: None)
     make_classes("pics", {"red": 8, "blue": 8})
     make_classes("more", {"red": 3})
-    run = project.fit("test_resnet", "pics", image_size=32, **QUIET)
+    run = fit("test_resnet", "pics", image_size=32, **QUIET)
     assert run.test("more")["test/acc/red"] == 1
-    assert [each.label for each in project.load(run.dir).predict("more")] == ["red"] * 3
+    assert [each.label for each in load(run.dir).predict("more")] == ["red"] * 3
     assert "blue" in run_cli("predict --input", make_image("x.png", "blue"))
-    assert project.fit("test_resnet", "pics", "more", image_size=32, **QUIET).history["val/acc"]
-    assert project.fit("test_resnet", loader(), loader(), **QUIET).history["val/acc"][-1] == 1
+    assert fit("test_resnet", "pics", "more", image_size=32, **QUIET).history["val/acc"]
+    assert fit("test_resnet", loader(), loader(), **QUIET).history["val/acc"][-1] == 1
 
 
 def test_a_command_line_run_loads(digits_run):
-    run, batch = project.load(digits_run), Digits().sample("test", 50)
+    run, batch = load(digits_run), Digits().sample("test", 50)
     labels = [int(each.label) for each in run.predict(batch.images)]
     assert (torch.tensor(labels) == batch.targets).sum() >= 45
     assert run.test()["test/acc"] > 0.9
@@ -126,7 +135,7 @@ def test_own_loss_and_optimizer_without_validation():
     data, net = TensorDataset(inputs, inputs.sum(1, keepdim=True)), nn.Linear(3, 1)
     optimizer = torch.optim.SGD(net.parameters(), lr=0.3)
     for _ in range(2):
-        run = project.fit(
+        run = fit(
             net, DataLoader(data, 16), None, nn.MSELoss(), optimizer, 30, "every", precision=32
         )
     assert run.dir.name == "version_1"
@@ -139,7 +148,7 @@ def test_own_loss_and_optimizer_without_validation():
 
 
 def test_saving_nothing_still_predicts():
-    run = project.fit(Notebook(10), Digits(), epochs=1, save="none", name="x", out="out", **QUIET)
+    run = fit(Notebook(10), Digits(), epochs=1, save="none", name="x", out="out", **QUIET)
     assert not list(Path("out/x/version_0").rglob("*.ckpt"))
     assert len(run.predict([np.zeros((28, 28), np.uint8)])[0].probabilities) == 10
 
@@ -155,10 +164,8 @@ class Interrupt(lightning.Callback):
 )
 def test_a_resume_restarts_the_epoch_only_with_a_dataloader(data, options, steps):
     with pytest.raises(Stopped, match="resume='runs/Notebook/version_0'"):
-        project.fit(Notebook(), data, epochs=3, callbacks=[Interrupt()], **options, **QUIET)
-    run = project.fit(
-        Notebook(), data, epochs=3, resume="runs/Notebook/version_0", **options, **QUIET
-    )
+        fit(Notebook(), data, epochs=3, callbacks=[Interrupt()], **options, **QUIET)
+    run = fit(Notebook(), data, epochs=3, resume="runs/Notebook/version_0", **options, **QUIET)
     assert run.history["epoch"] == [1, 2, 3]
     assert checkpoint("runs/Notebook/version_0")["global_step"] == steps
 
@@ -172,10 +179,10 @@ def test_a_shuffling_loaders_mistakes_are_the_right_images():
 
 def test_clear_errors():
     with pytest.raises(UserError, match="2 outputs for 10 classes"):
-        project.fit(Notebook(), Digits())
+        fit(Notebook(), Digits())
     with pytest.raises(UserError, match="another net"):
-        project.fit(Notebook(), loader(), optimizer=torch.optim.SGD(nn.Linear(1, 1).parameters()))
+        fit(Notebook(), loader(), optimizer=torch.optim.SGD(nn.Linear(1, 1).parameters()))
     with pytest.raises(UserError, match="one device"):
-        project.fit(Notebook(), loader(), accelerator="cpu", devices=2)
+        fit(Notebook(), loader(), accelerator="cpu", devices=2)
     with pytest.raises(UserError, match="two tensors"):
-        project.fit(Notebook(), DataLoader([1, 2, 3]))
+        fit(Notebook(), DataLoader([1, 2, 3]))

@@ -8,7 +8,7 @@ import pytest
 import torch
 from helpers import refusal, run_cli
 
-import project
+from project import load
 from project.commands.export import Inference
 from project.data.digits import Digits
 
@@ -21,7 +21,7 @@ def test_one_file_that_predicts_as_the_checkpoint_does(digits_run):
     metadata = session.get_modelmeta().custom_metadata_map
     assert (json.loads(metadata["classes"]), metadata["image_size"]) == (list("0123456789"), "28")
     images = Digits().sample("test", 7).images
-    expected = [list(p.probabilities.values()) for p in project.load(digits_run).predict(images)]
+    expected = [list(p.probabilities.values()) for p in load(digits_run).predict(images)]
     np.testing.assert_allclose(
         session.run(None, {"images": images.numpy()})[0], expected, atol=0.03
     )

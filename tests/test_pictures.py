@@ -12,7 +12,7 @@ from helpers import QUICK, events, make_image, run_cli
 from torch import nn
 
 from project.nets.mlp import MLP
-from project.reports import autograd, classes, curves, grids, layers, style
+from project.reports import autograd, classes, curves, gradcam, gradients, grids, layers, style
 from project.shapes import Batch
 
 SCORES = {
@@ -78,8 +78,8 @@ def test_confusion_per_class_and_mistakes():
     assert cells == {(0, 0): "2", (1, 0): "1", (0, 1): "1"}  # (predicted, true)
     assert texts(figures["per_class"]) == ["0.0% of 1", "66.7% of 3"]
     assert texts(figures["mistakes"])[1:] == [
-        "true: dog\nsaid: cat 99%\n13.jpg",
-        "true: cat\nsaid: dog 60%\n11.jpg",
+        "true: dog\nsaid: cat (99%)\n13.jpg",
+        "true: cat\nsaid: dog (60%)\n11.jpg",
     ]
     shown = [image.get_array().mean() for image in figures["mistakes"].axes[0].images]
     assert shown == pytest.approx([0.13, 0.11])
@@ -108,7 +108,7 @@ def test_gradcam_finds_the_evidence():
     nn.init.dirac_(net[0].weight)
     images = torch.zeros(1, 2, 8, 8)
     images[0, 1, 1, 6], images[0, 0, 5, 2] = 1, 0.9  # the winning class, and the other
-    heat, _ = layers.gradcam(net, net, images)
+    heat, _ = gradcam.gradcam(net, net, images)
     assert heat[0, 0].nonzero().tolist() == [[1, 6]]
 
 
@@ -126,16 +126,16 @@ def test_a_frozen_transformer_has_maps_too():
     net = timm.create_model("test_vit", img_size=64).eval().requires_grad_(False)
     image = torch.rand(1, 3, 64, 64)
     assert [maps.shape[1:] for _, maps in layers.feature_maps(net, net, image)] == [(4, 4)] * 7
-    assert layers.gradcam(net, net, image)[0].std() > 0
+    assert gradcam.gradcam(net, net, image)[0].std() > 0
 
 
 def test_gradients_show_a_dead_layer():
     net = nn.Sequential(nn.Linear(2, 2), nn.ReLU(), nn.Linear(2, 2), nn.Linear(2, 2))
     nn.init.constant_(net[0].bias, -99)
-    sizes = layers.gradient_sizes(net, net(torch.ones(1, 2)).sum())
+    sizes = gradients.sizes(net, lambda: net(torch.ones(1, 2)).sum())
     assert sizes["0.weight"] == 0
     assert sizes["3.weight"] == pytest.approx(net[2].bias.square().mean().sqrt().item())
-    assert ["dead" in text for text in texts(layers.draw_gradients(sizes))] == [True, True, False]
+    assert ["dead" in text for text in texts(gradients.draw(sizes, set()))] == [True, True, False]
 
 
 def test_the_autograd_graph_has_each_step_once():

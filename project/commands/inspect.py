@@ -11,7 +11,7 @@ from project.config.experiment import Experiment, only_one
 from project.console import say, short
 from project.data.inputs import as_sources, decode_inputs
 from project.files import write
-from project.reports import autograd, layers, style
+from project.reports import autograd, gradcam, gradients, layers, style
 from project.shapes import Batch
 from project.training import evaluation, runs
 from project.training.job import Job
@@ -29,15 +29,19 @@ def inspect(trained: list[Experiment], input: Path | None = None) -> None:
     task, net, classes = job.task.eval(), job.task.net, job.task.spec.classes
     task.memory_format = torch.contiguous_format
     batch = pick_images(job, input)
-    heat, outputs = layers.gradcam(task, net, batch.images)
+    heat, outputs = gradcam.gradcam(task, net, batch.images)
     captions = ["\n"] * len(outputs)
     if classes and outputs.ndim == 2:
         confidence, predicted = outputs.softmax(1).max(1)
         captions = [f"{classes[n]}\n{p:.0%}" for n, p in zip(predicted, confidence, strict=True)]
         if input:  # the user's image has no label, so the loss is taken against the net's answer
             batch = batch._replace(targets=predicted)
-    loss = task.training_step(batch, 0)["loss"]
-    graph = autograd.to_dot(loss, dict(net.named_parameters()))
+
+    def loss() -> torch.Tensor:
+        return task.training_step(batch, 0)["loss"]
+
+    graph = autograd.to_dot(loss(), dict(net.named_parameters()))
+    frozen = {name for name, weight in net.named_parameters() if not weight.requires_grad}
 
     folder = job.saved.run or runs.new_folder(job.parent)
     write(folder / "report" / "graph.dot", graph)
@@ -45,8 +49,8 @@ def inspect(trained: list[Experiment], input: Path | None = None) -> None:
         first = batch.images[:1]
         figures = {
             "features": layers.draw_features(first, layers.feature_maps(task, net, first)),
-            "gradcam": layers.draw_gradcam(batch.images, heat, captions),
-            "gradients": layers.draw_gradients(layers.gradient_sizes(net, loss)),
+            "gradcam": gradcam.draw(batch.images, heat, captions),
+            "gradients": gradients.draw(gradients.sizes(net, loss), frozen),
         }
         publish(figures, folder, [writer], job.saved.step)
         written = [f"{name}.png" for name in figures] + ["graph.dot"]

@@ -1,6 +1,10 @@
 """Try a range of learning rates, and suggest one."""
 
+import io
+import sys
 import tempfile
+from contextlib import redirect_stderr
+from typing import Any
 
 import numpy as np
 from lightning.pytorch.tuner import Tuner
@@ -11,8 +15,11 @@ from project.console import say, short
 from project.errors import require
 from project.reports import style
 from project.training import checks, runs
+from project.training.job import Job
 from project.training.pictures import publish
 from project.training.trainer import make_trainer
+
+WINDOW = 11  # steps that are averaged into each point
 
 
 def lr_find(
@@ -26,22 +33,16 @@ def lr_find(
         steps: Training steps from one to the other.
     """
     require(
-        0 < min_lr < max_lr and steps >= 20, "Set 0 < --min_lr < --max_lr, and --steps from 20."
+        0 < min_lr < max_lr and steps >= 30, "Set 0 < --min_lr < --max_lr, and --steps from 30."
     )
     job = experiment.job()
     checks.require_one_process(job, "lr_find")
     checks.rehearse(job, validating=False)
-    with tempfile.TemporaryDirectory() as scratch:  # the Tuner saves a checkpoint
-        flags = {"default_root_dir": scratch, "max_epochs": -1, "limit_val_batches": 0}
-        trainer = make_trainer(job.flags | flags | {"logger": False}, [], logger=False)
-        job.task.lr = min_lr  # type: ignore[assignment]  # the Tuner insists on this attribute
-        search = {"min_lr": min_lr, "max_lr": max_lr, "num_training": steps, "update_attr": False}
-        finder = Tuner(trainer).lr_find(job.task, datamodule=job.data, **search)  # type: ignore[arg-type]
-    assert finder
-    rates, losses = np.array(finder.results["lr"]), np.array(finder.results["loss"])
-    rate = finder.suggestion()
-    require(rate, "The loss blew up at once. Try a lower --min_lr.")
-    assert rate
+    rates, losses = measure(job, min_lr, max_lr, steps)
+    require(len(rates) >= 2 * WINDOW, "The loss blew up at once. Try a lower --min_lr.")
+    rates = rates[WINDOW // 2 : -(WINDOW // 2)]
+    losses = np.convolve(losses, np.hanning(WINDOW) / np.hanning(WINDOW).sum(), "valid")
+    rate = float(rates[np.gradient(losses)[: losses.argmin() + 1].argmin()])
 
     folder = runs.new_folder(job.parent, "lr_find")
     runs.write_results(folder, {"lr": rate})
@@ -49,6 +50,29 @@ def lr_find(
         publish({"lr_find": draw(rates, losses, rate)}, folder, [], 0)
     say(f"Suggested:  --optimizer.lr {rate:.2g}")
     say(f"Plot:       {short(folder / 'report' / 'lr_find.png')}")
+
+
+def measure(job: Job, min_lr: float, max_lr: float, steps: int) -> tuple[np.ndarray, np.ndarray]:
+    """Each step's rate and loss. The Tuner's own record is smoothed, and lags far behind."""
+    record = []
+    task: Any = job.task
+    task.lr = min_lr  # the Tuner insists on this attribute
+    task.on_train_batch_end = lambda outputs, *_: record.append(
+        (task.trainer.optimizers[0].param_groups[0]["lr"], float(outputs["loss"]))
+    )
+    flags = {
+        "max_epochs": -1,
+        "limit_val_batches": 0,
+        "accumulate_grad_batches": 1,
+        "logger": False,
+    }
+    bar = sys.stderr if sys.stderr.isatty() else io.StringIO()  # the Tuner's would litter a log
+    with tempfile.TemporaryDirectory() as scratch, redirect_stderr(bar):  # it saves a checkpoint
+        trainer = make_trainer(job.flags | flags | {"default_root_dir": scratch}, [], logger=False)
+        search: dict = {"min_lr": min_lr, "max_lr": max_lr, "num_training": steps}
+        Tuner(trainer).lr_find(task, datamodule=job.data, update_attr=False, **search)
+    rates, losses = np.array(record).T
+    return rates[np.isfinite(losses)], losses[np.isfinite(losses)]
 
 
 def draw(rates: np.ndarray, losses: np.ndarray, suggested: float) -> Figure:

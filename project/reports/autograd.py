@@ -26,6 +26,7 @@ def to_dot(result: Tensor, names: dict[str, Tensor], title: str = "loss") -> str
             if source not in numbers:
                 numbers[source] = len(numbers)
                 waiting.append(source)
-            lines.append(f"n{numbers[source]} -> n{numbers[node]}")
+            pull = 1 if hasattr(source, "variable") else 4  # keeps the main line straight
+            lines.append(f"n{numbers[source]} -> n{numbers[node]} [weight={pull}]")
     style = 'ranksep=0.22 node [shape=box style="filled,rounded" fontname=Helvetica height=0.25]'
     return "\n  ".join(["digraph {", style, *lines]) + "\n}\n"

@@ -1,6 +1,7 @@
 """Where a classifier goes wrong."""
 
 from collections.abc import Callable
+from pathlib import Path
 
 import torch
 from matplotlib.figure import Figure
@@ -87,9 +88,10 @@ def mistakes(
     worst = wrong[confidence[wrong].argsort(descending=True, stable=True)[:18]]
     captions = [
         f"true: {classes[scores['target'][n]]}\n"
-        f"said: {clipped(classes[predicted[n]], 11)} {confidence[n]:.0%}"
-        + (f"\n{files[scores['id'][n]]}" if files else "")
+        f"said: {clipped(classes[predicted[n]], 10)} ({confidence[n]:.0%})"
+        + (f"\n{Path(files[scores['id'][n]]).name}" if files else "")
         for n in worst
     ]
     title = f"The {len(worst)} most confident of {len(wrong):,} mistakes"
+    title = title if len(worst) < len(wrong) else "Every mistake, the most confident first"
     return grids.captioned(to_float(fetch(scores["id"][worst]).images), captions, title)

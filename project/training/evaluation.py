@@ -17,7 +17,12 @@ from project.errors import require
 from project.reports import style
 from project.training import runs
 from project.training.checks import try_layout
-from project.training.folder import RunFolder, RunLogger, log_scalars, tensorboard_writers
+from project.training.folder import (
+    RunFolder,
+    RunLogger,
+    log_scalars,
+    tensorboard_writers,
+)
 from project.training.history import overall
 from project.training.job import Job
 from project.training.pictures import publish

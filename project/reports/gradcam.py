@@ -1,0 +1,45 @@
+"""Which parts of an image count for the answer."""
+
+from collections.abc import Callable
+
+import torch
+from matplotlib import colormaps
+from matplotlib.figure import Figure
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from project.reports import grids
+from project.reports.layers import as_maps, is_stage, spatial, watching
+
+
+def gradcam(forward: Callable, net: nn.Module, images: Tensor) -> tuple[Tensor, Tensor]:
+    """Heat maps [N, 1, height, width] from 0 to 1 for each image's top output, and the outputs.
+
+    This is the element-wise form. Averaging the gradient over a map suits only average pooling.
+    """
+    images = images.clone().requires_grad_()  # so that frozen layers have gradients too
+    with watching(net, lambda m: is_stage(m) or isinstance(m, nn.ReLU | nn.SiLU)) as seen:
+        outputs = forward(images)
+    top = outputs.amax(-1) if outputs.ndim <= 2 else outputs.square()
+    stages = [output for _, output in spatial(seen) if min(as_maps(output).shape[2:]) > 3]
+    # The last maps that matter: a ViT reads only the class token of its last block.
+    for output in reversed([images, *stages]):
+        (gradient,) = torch.autograd.grad(
+            top.sum(), output, retain_graph=True, materialize_grads=True
+        )
+        if as_maps(gradient).any():
+            break
+    heat = as_maps(gradient * output).relu().sum(1, keepdim=True).detach()
+    if heat.shape[2] > 8:  # fine maps are speckled
+        heat = F.avg_pool2d(heat, 3, 1, 1, count_include_pad=False)
+    heat = F.interpolate(heat, images.shape[2:], mode="bilinear")
+    return heat / (heat.amax((2, 3), keepdim=True) + 1e-12), outputs.detach()
+
+
+def draw(images: Tensor, heat: Tensor, captions: list[str]) -> Figure:
+    pictures = torch.from_numpy(grids.displayable(images)).permute(0, 3, 1, 2).expand(-1, 3, -1, -1)
+    colours = torch.from_numpy(colormaps["turbo"](heat[:, 0].numpy())).permute(0, 3, 1, 2)[:, :3]
+    overlaid = 0.5 * pictures.mean(1, keepdim=True) + 0.5 * colours.float()
+    pairs = torch.stack([pictures, overlaid], dim=1).flatten(0, 1)
+    labels = [label for caption in captions for label in ("\n", caption)]
+    return grids.captioned(pairs, labels, "Grad-CAM: red counts most for the answer")
