@@ -1,6 +1,7 @@
 """Image models on PyTorch Lightning. From Python, start with `fit` and `load`."""
 
 import importlib
+import warnings
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -12,5 +13,6 @@ __all__ = ["Run", "fit", "load"]
 def __getattr__(name: str) -> Any:
     # torch takes seconds to import, so it waits for the first use.
     if name in __all__:
+        warnings.filterwarnings("ignore", "IProgress not found")  # our bars need no widgets
         return getattr(importlib.import_module(f"{__name__}.api"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -95,25 +95,27 @@ def fit(
     sizes = {
         k: trainer_options.pop(k) for k in ("batch_size", "image_size") if k in trainer_options
     }
+    require("lr" not in trainer_options, "Set the rate with optimizer=AdamW(net.parameters(), lr).")
     plain = {k: v for k, v in trainer_options.items() if isinstance(v, str | int | float)}
     name = name or (net.split("/")[-1] if isinstance(net, str) else type(net).__name__)
     trainer = {"max_epochs": epochs, "default_root_dir": str(out)} | plain
 
     with quiet_libraries():
         saved = runs.open_run(Path(resume), to_resume=True)[0] if resume else None
-        data, data_settings = given.training_data(train, val, sizes)
+        data, data_settings = given.training_data(train, val, sizes, saved)
         layer = given.model_settings(net, data, own_optimizer=optimizer is not None)
         layer |= {"data": data_settings, "trainer": trainer, "name": name, "save": save, **options}
         experiment = Experiment([layer], saved=saved, resuming=True)
         job = experiment.job(net if isinstance(net, nn.Module) else None, data)
         job.flags |= {k: v for k, v in trainer_options.items() if k not in plain}
-        job.task.criterion = criterion or job.task.criterion
+        job.use_criterion(criterion)
         if optimizer:
             job.task.optimizer = given.optimizer_factory(optimizer, job.task.net)
         history = fitting.fit(job, lambda run: f"Go on with resume={short(run)!r}.")
 
         folder = history.folder.path
-        if (folder / "checkpoints").exists():
+        job.saved = None
+        if save != "none" and (folder / "checkpoints").exists():
             job.saved = runs.open_run(folder)[0]
             job.saved.load_into(job.task.net)
         job.task.eval()
@@ -122,13 +124,19 @@ def fit(
     return Run(folder, as_columns(history.rows), [job])
 
 
-def load(run: str | Path, net: nn.Module | None = None, transform: Callable | None = None) -> Run:
+def load(
+    run: str | Path,
+    net: nn.Module | None = None,
+    transform: Callable | None = None,
+    criterion: Callable | None = None,
+) -> Run:
     """Open a run folder, a crossval folder or a checkpoint.
 
     Args:
         run: Its path.
         net: For a net of your own: a new one of the same kind, which gets the saved weights.
         transform: If your own code prepared the training images: the same, from a PIL image.
+        criterion: If you trained with your own loss: the same, for test/loss.
     """
     with quiet_libraries():
         checkpoints = runs.open_run(Path(run))
@@ -141,6 +149,7 @@ def load(run: str | Path, net: nn.Module | None = None, transform: Callable | No
             Experiment([{"seed_everything": False}], saved=saved).job(net) for saved in checkpoints
         ]
     for job in jobs:
+        job.use_criterion(criterion)
         job.data.file_transform = as_list(transform) or job.data.file_transform
         job.task.eval()
     first = checkpoints[0]

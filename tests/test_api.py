@@ -19,6 +19,8 @@ from own_code import Shades
 from PIL import Image
 from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
+from torchvision.datasets import ImageFolder
+from torchvision.transforms import Compose, Resize, ToTensor
 from torchvision.transforms.functional import to_tensor
 
 from project import fit, load
@@ -186,3 +188,50 @@ def test_clear_errors():
         fit(Notebook(), loader(), accelerator="cpu", devices=2)
     with pytest.raises(UserError, match="two tensors"):
         fit(Notebook(), DataLoader([1, 2, 3]))
+
+
+def image_folder(root):
+    return ImageFolder(root, Compose([Resize((20, 20)), ToTensor()]))
+
+
+def test_a_loader_that_lacks_a_class_is_matched_by_name():
+    make_classes("pics", {"blue": 8, "green": 8, "red": 8})
+    make_classes("some", {"green": 2, "red": 2})
+    some = DataLoader(image_folder("some"), 4)
+    run = fit(Notebook(1000), DataLoader(image_folder("pics"), 4, True), some, epochs=10, **QUIET)
+    assert run.history["val/acc"][-1] == run.test(some)["test/acc/red"] == 1
+    (result,) = run.predict("some/red/0.png")  # with the ImageFolder's own transform
+    assert (result.label, list(result.probabilities)) == ("red", ["blue", "green", "red"])
+
+
+def test_regression_on_flat_targets_does_not_broadcast():
+    inputs = torch.rand(64, 1)
+    net, data = nn.Linear(1, 1), TensorDataset(inputs, 2 * inputs[:, 0])
+    fit(
+        net,
+        DataLoader(data, 8),
+        optimizer=lambda weights: torch.optim.SGD(weights, 0.5),
+        epochs=10,
+        **QUIET,
+    )
+    assert net.weight.item() == pytest.approx(2, abs=0.05)
+
+
+def test_the_callers_loss_is_never_swapped_for_another():
+    def tripled(logits, targets):
+        return 3 * nn.functional.cross_entropy(logits, targets)
+
+    run = fit(Notebook(), loader(), criterion=tripled, epochs=1, **QUIET)
+    loss = run.test(loader())["test/loss"]
+    assert "test/loss" not in load(run.dir, Notebook()).test(loader())
+    assert load(run.dir, Notebook(), criterion=tripled).test(loader())["test/loss"] == loss
+
+
+def test_a_resume_keeps_its_batch_size_and_its_new_weights():
+    run = fit(Notebook(), Shades(), epochs=1, batch_size=4, **QUIET)
+    run = fit(Notebook(), Shades(), epochs=2, resume=run.dir, **QUIET)
+    assert checkpoint(run.dir)["global_step"] == 20
+    run = fit(Notebook(), Shades(), epochs=3, resume=run.dir, save="none", **QUIET)
+    assert not torch.equal(
+        run.net.head.weight, checkpoint(run.dir)["state_dict"]["net.head.weight"]
+    )

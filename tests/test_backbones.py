@@ -106,11 +106,11 @@ def test_any_number_of_images_trains(count):
     assert len(epoch_rows(RUN)) == 1
 
 
-def test_a_transformer_at_any_size_with_its_own_normalisation():
-    net = Backbone(3, 50, "test_vit", pretrained=False)
+@pytest.mark.parametrize(("name", "mean"), [("test_vit", 0.5), ("vit_small_patch14_dinov2", 0.485)])
+def test_a_transformer_at_any_size_with_its_own_normalisation(name, mean):
+    net = Backbone(3, 50, name, pretrained=False)
     assert net(torch.rand(2, 1, 50, 50)).shape == (2, 3)
-    assert net.normalize.mean.tolist() == [0.5] * 3
-    assert Backbone(3, 50, "resnet10t", pretrained=False).normalize.mean[0] == pytest.approx(0.485)
+    assert net.normalize.mean[0] == pytest.approx(mean)
 
 
 def test_missing_weights_say_what_to_do(monkeypatch):

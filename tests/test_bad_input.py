@@ -8,7 +8,8 @@ from helpers import QUICK, refusal, run_cli
     ("flags", "cause"),
     [
         ("--config mnst", "mnist_mlp"),
-        ("--epochs 3", "--epochs"),
+        ("--epochs 3", "--trainer.max_epochs"),
+        ("--data.root pics", "--config photos"),
         ("--data.colour red", "colour"),
         ("--data.batch_size many", "many"),
         ("--data.batch_size 0", "1 or more"),

@@ -192,3 +192,16 @@ def test_compiling_leaves_the_checkpoint_as_it_is():
     run_cli(f"fit {QUICK} --net LeNet --compile true")
     assert "net.conv1.weight" in checkpoint(RUN)["state_dict"]
     assert "test/acc" in run_cli("test")
+
+
+def test_another_checkpoints_scores_do_not_pass_for_the_runs():
+    run_cli(f"fit {QUICK} --save every --data.val_fraction 0")
+    run_cli(f"test --ckpt_path {RUN}/checkpoints/epoch_1.ckpt")
+    assert "test/acc" not in results(RUN)
+    assert "test/acc" in (RUN / "results_epoch_1.json").read_text()
+
+
+def test_a_failed_resume_leaves_the_configuration(digits_run):
+    before = (digits_run / "config.yaml").read_text()
+    refusal(f"fit --ckpt_path {digits_run} --trainer.max_epochs 3 --optimizer.lr 1e30")
+    assert (digits_run / "config.yaml").read_text() == before

@@ -27,7 +27,13 @@ def test_class_folders_get_a_seeded_stratified_split():
 
 
 @pytest.mark.parametrize(
-    "names", [("train", "val", "test"), ("Train", "VALID", "Test"), ("train", "validation", "test")]
+    "names",
+    [
+        ("train", "val", "test"),
+        ("Train", "VALID", "Test"),
+        ("Training", "validation", "Testing"),
+        ("seg_train", "seg_val", "seg_test"),
+    ],
 )
 def test_given_splits_are_used(names):
     for name, counts in zip(names, [{"a": 2, "b": 2}, {"b": 1}, {"a": 3, "b": 1}], strict=True):
@@ -74,6 +80,7 @@ def test_clutter_is_neither_image_nor_class(capsys):
         (["a/1.png", "b/1.png", "stray.png"], "stray.png"),
         (["train/a/1.png", "train/b/1.png", "extra/1.png"], "extra"),
         (["train/a/1.png", "val/a/1.png", "valid/a/1.png"], "the same split"),
+        (["wrapper/a/1.png", "wrapper/b/1.png"], "Is the root"),
         ([], "There is no folder"),
     ],
 )

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import own_code
 import pytest
-from helpers import QUICK, checkpoint, refusal, results, run_cli, table
+from helpers import PACKAGE, QUICK, checkpoint, refusal, results, run_cli, run_process, table
 from PIL import Image
 
 RUN = Path("runs/digits/version_0")
@@ -85,3 +85,14 @@ def test_a_datasets_own_augmentation_never_reaches_validation():
         f"{SHADES} --data.train.jitter true --data.val own_code.Shades --data.val.count 6"
     )
     assert "40 images to train on, 6 to" in out
+
+
+@pytest.mark.slow
+def test_workers_as_macos_and_windows_start_them():
+    code = "import multiprocessing; multiprocessing.set_start_method('spawn')\n"
+    code += f"from {PACKAGE}.cli import main; main()"
+    flip = "--data.train_transform torchvision.transforms.v2.RandomVerticalFlip"
+    run_process(
+        f"fit {QUICK} {flip} --data.num_workers 1 --trainer.max_epochs 1", start=["-c", code]
+    )
+    assert checkpoint(RUN)["global_step"] == 6

@@ -12,7 +12,16 @@ from helpers import QUICK, events, make_image, run_cli
 from torch import nn
 
 from project.nets.mlp import MLP
-from project.reports import autograd, classes, curves, gradcam, gradients, grids, layers, style
+from project.reports import (
+    autograd,
+    classes,
+    curves,
+    gradcam,
+    gradients,
+    grids,
+    layers,
+    style,
+)
 from project.shapes import Batch
 
 SCORES = {

@@ -77,6 +77,7 @@ def test_a_signate_task_shows_names_and_submits_numbers():
     make_image("new/1.jpg", "blue")
     make_image("new/2.jpg", "red")
     assert submit("1.jpg,0\n2.jpg,0\n") == "1.jpg,1\n2.jpg,0\n"
+    assert submit("1.jpg,赤\n2.jpg,赤\n") == "1.jpg,青\n2.jpg,赤\n"
 
 
 def test_no_cell_runs_as_a_formula():
@@ -112,3 +113,11 @@ def test_with_tta_a_photo_and_its_mirror_image_agree(photos_run):
     image.transpose(Image.Transpose.FLIP_LEFT_RIGHT).save("new/b.png")
     assert not torch.allclose(*probabilities(""), atol=1e-4)
     assert torch.allclose(*probabilities("--tta true"), atol=1e-5)
+
+
+def test_scoring_another_folder_but_never_the_training_images(photos_run):
+    make_classes("other", {"red": 2, "green": 1})
+    run_cli("test --input other")
+    assert results(photos_run)["test/acc/red"] == 1
+    make_classes("task/train", {"red": 2, "green": 1})
+    assert "no labelled test" in refusal("test --input task")

@@ -89,6 +89,7 @@ def test_class_names_with_spaces_are_not_several_labels():
         ("id,l\n1,cat\n2,hot,dog\n3,cat\n", "row 3"),
         ('id,l\n1,"cat\n2,dog\n3,cat\n', "row"),
         ("a,b,l\n1,2,cat\n2,3,dog\n3,1,cat\n", "both column a and column b"),
+        ("id,l\n1,5\n2,5.0\n3,4\n", "both 5 and 5.0"),
         ("id\n1\n2\n", "no column of labels"),
         ("id,l\nx,cat\n", "No column"),
         ("", "No column"),
@@ -147,3 +148,17 @@ def test_any_way_of_saving_reads_the_same(
         writer.writerows([row[::step], *[["", ""]] * gaps])
     expected = {f"img_{number}.jpg": label for number, label in enumerate(labels)}
     assert read(text.getvalue().encode(encoding), expected) == expected
+
+
+def test_an_id_never_matches_another_folders_image():
+    with pytest.raises(UserError, match=r"a/2\.jpg has no image"):
+        read("a/1.jpg,cat\na/2.jpg,dog\n", ["a/1.jpg", "b/2.jpg"])
+
+
+def test_a_named_column_is_taken_as_it_is():
+    assert read("id,l\n1,hot\n2,dog\n3,hot dog\n", column="l")["3.jpg"] == "hot dog"
+
+
+def test_measurements_are_not_classes():
+    with pytest.raises(UserError, match="measurements"):
+        read("".join(f"{n}.jpg,{n}.5\n" for n in range(20)), [f"{n}.jpg" for n in range(20)])

@@ -13,6 +13,7 @@ from project.files import write
 from project.reports.tables import inert, prediction_table, to_csv
 from project.shapes import Prediction
 from project.training import checks, evaluation, fitting, runs
+from project.training.history import overall
 from project.training.job import Job
 
 
@@ -42,7 +43,7 @@ def crossval(experiment: Experiment, folds: int = 5) -> None:
         results.append(runs.read_results(place))
         held_out += predict_held_out(job, fold)
 
-    names = [name for name in results[0] if name.startswith("val/") and name.count("/") == 1]
+    names = [name for name in overall(results[0]) if name.startswith("val/")]
     means = {name: statistics.mean(each[name] for each in results) for name in names}
     spreads = {name: statistics.stdev(each[name] for each in results) for name in names}
     runs.write_results(folder, means | {f"{name}_std": spreads[name] for name in names})

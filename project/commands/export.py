@@ -55,7 +55,7 @@ def export(trained: list[Experiment], output: Path = Path("model.onnx")) -> None
     proto = program.model_proto
     for node in proto.graph.node:
         del node.metadata_props[:]  # stack traces, with the paths of this computer
-    metadata = {"classes": spec.classes, "image_size": spec.shape[1]}
+    metadata = {"classes": spec.classes, "labels": spec.labels, "image_size": spec.shape[1]}
     onnx.helper.set_model_props(
         proto, {k: json.dumps(v, ensure_ascii=False) for k, v in metadata.items()}
     )

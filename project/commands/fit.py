@@ -19,6 +19,8 @@ def fit(experiment: Experiment) -> None:
     history = fitting.fit(job, resume_hint=lambda run: f"Resume with:\n  {line('fit', run)}")
     run, best = history.folder.path, history.best
     say()
+    if job.saved and history.rows == job.saved.rows:
+        say("This run had finished already. To go on, raise --trainer.max_epochs or --patience.")
     if best:
         say(f"Best {history.monitor}: {best[history.monitor]:.4f}, in epoch {best['epoch']}")
     say(f"Run folder:  {short(run)}")

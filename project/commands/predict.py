@@ -36,6 +36,7 @@ def predict(
     """
     require(sample or not probability_of, "--probability_of needs --sample.")
     require(not output or output not in (sample, input), "--output would overwrite an input.")
+    require(not (output and output.suffix.startswith(".xls")), "--output is text. Name it .csv.")
     jobs = [each.job() for each in trained]
     paths: Any = as_sources(input)
     root = input if input.is_dir() else input.parent

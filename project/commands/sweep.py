@@ -36,7 +36,7 @@ def sweep(experiment: Experiment, space: Path, trials: int = 20) -> None:
 
     settings = f"{job.config_text}space: {ranges}\ndata_fingerprint: {job.data.fingerprint()}\n"
     folder = runs.folder_for(job.parent, "sweep", settings)
-    lower = monitor.split("/")[1] in job.task.lower_is_better
+    lower = job.task.minimises(monitor)
     storage = {"storage": f"sqlite:///{folder / 'study.db'}", "load_if_exists": True}
     study = optuna.create_study(
         study_name="sweep", direction="minimize" if lower else "maximize", **storage

@@ -64,11 +64,15 @@ class Experiment(LightningCLI):
             run=False,
         )
 
-    def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
+    def add_default_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
+        """These come before the Trainer's many flags in --help."""
+        super().add_default_arguments_to_parser(parser)
         self.command_keys = (
             parser.add_function_arguments(self.command, skip={1}) if self.command else []
         )
         parser.add_class_arguments(Options, instantiate=False)
+
+    def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
         parser.add_subclass_arguments(nn.Module, "net", fail_untyped=False)
         parser.add_argument(
             "--optimizer", type=OptimizerCallable | None, help="Muon, or any of torch.optim."
@@ -87,6 +91,8 @@ class Experiment(LightningCLI):
         layers = self.layers
         if self.saved:
             layers = [stored_config(self.saved, layers, self.flags, self.resuming), *layers]
+            root = layers[0]["data"].get("init_args", {}).get("root")
+            self.stored_root = root and Path(root).expanduser().absolute()
         elif not any("data" in layer and "model" in layer for layer in layers):
             layers = [recipes.read_recipe(recipes.DEFAULT), *layers]  # the files only adjust it
         layers = last_optimizer_only(layers, self.flags)
@@ -140,7 +146,7 @@ class Experiment(LightningCLI):
         data = self.given["data"] or data
         if self.saved:
             data.restore(self.saved.content["spec"], self.saved.content["data"]["seed"])
-            if not re.search(r"\broot\b", str([self.layers, self.flags])):  # not the user's choice
+            if self.config.get("data.init_args.root") == self.stored_root:
                 data.avoid_writing_to_root()
         return data.spec
 
@@ -159,7 +165,8 @@ class Experiment(LightningCLI):
 
 def last_optimizer_only(layers: list[dict], flags: list[str]) -> list[dict]:
     """Naming an optimizer starts its settings afresh: Muon's rate would wreck Adam."""
-    names_one = [bool(re.search(r"class_path|^\w", str(x.get("optimizer", "")))) for x in layers]
+    chosen = [layer.get("optimizer") or {} for layer in layers]
+    names_one = [isinstance(each, str) or "class_path" in each for each in chosen]
     names_one.append(any(re.match(r"--optimizer(=|$|\.class_path)", flag) for flag in flags))
     return [
         {

@@ -1,6 +1,7 @@
 """Turning the objects that a Python caller gives into data and settings."""
 
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -9,26 +10,35 @@ from lightning import LightningDataModule
 from lightning.pytorch.utilities.model_helpers import is_overridden
 from torch import nn
 from torch.optim import Optimizer
-from torch.utils.data import DataLoader, Dataset
+from torch.utils.data import DataLoader, Dataset, Subset
+from torchvision.datasets import VisionDataset
+from torchvision.transforms import Grayscale
 
 from project.config.recipes import read_recipe
 from project.data.datasets import Datasets
+from project.data.folders import split_folders
 from project.data.loaders import Loaders
 from project.data.module import ImageData
 from project.data.photos import Photos
+from project.data.transforms import as_list, is_random
 from project.errors import require
 from project.nets.backbone import Backbone
 from project.tasks.classify import Classify
 from project.tasks.task import Task
 from project.training.pictures import evaluating
+from project.training.saved import Saved
 
 
 def named(kind: type, **arguments: Any) -> dict[str, Any]:
     return {"class_path": f"{kind.__module__}.{kind.__name__}", "init_args": arguments}
 
 
-def training_data(train: Any, val: Any, sizes: dict) -> tuple[ImageData, dict]:
+def training_data(train: Any, val: Any, sizes: dict, saved: Saved | None) -> tuple[ImageData, dict]:
     """The data, and the settings that a checkpoint keeps of it."""
+    if saved and isinstance(train, str | Path | Dataset) and not isinstance(val, DataLoader):
+        size = saved.content["spec"]["file_size"]
+        batch_size = saved.content["config"]["data"]["init_args"]["batch_size"]
+        sizes = {"batch_size": batch_size} | ({"image_size": size} if size else {}) | sizes
     if isinstance(train, str | Path):
         require(val is None or isinstance(val, str | Path), "If train is a folder, so must val be.")
         settings = {"root": train, "val_root": val, "val_fraction": 0.2} | sizes
@@ -43,20 +53,25 @@ def training_data(train: Any, val: Any, sizes: dict) -> tuple[ImageData, dict]:
     else:
         given: dict = {"train": lambda: train, "val": None if val is None else lambda: val}
         data = Datasets(**given, val_fraction=0 if val is None else 0.1, **sizes)
-    if data.transform:  # a checkpoint cannot hold code, so `load` will ask for it
+    if data.spec.own_preprocessing:
+        data.file_transform = data.file_transform or file_transform_of(val, train)
+    elif data.transform:  # a checkpoint cannot hold code, so `load` will ask for it
         data.spec.own_preprocessing, data.file_transform = True, data.transform
     return data, named(Datasets, batch_size=data.batch_size)
 
 
 def test_data(given: Any, trained_on: ImageData) -> ImageData:
     spec = trained_on.spec
-    prepared: dict = {"transform": trained_on.file_transform or trained_on.transform}
+    prepared: dict = {"transform": [*(trained_on.file_transform or trained_on.transform)]}
     data: ImageData
     if isinstance(given, str | Path):
         require(spec.file_size, "This model was not trained on a folder. Pass a Dataset or loader.")
         data = Photos(Path(given), image_size=spec.file_size or 0, val_fraction=0, **prepared)
         data.spec = spec
-        data.loaded["test"] = data.split("test") or data.images("train")
+        if spec.file_channels == 1:
+            data.transform.insert(0, Grayscale())
+        if not split_folders(Path(given))[0]:  # plain class folders: all of it is the test set
+            data.loaded["test"] = data.images("train")
     elif isinstance(given, LightningDataModule):
         data = given if isinstance(given, ImageData) else loaders_of(given, "test", ["test"])
     elif isinstance(given, DataLoader):
@@ -112,13 +127,23 @@ def model_settings(net: nn.Module | str, data: ImageData, own_optimizer: bool) -
 
 
 def name_classes(data: ImageData, count: int) -> None:
-    """A net may have more outputs than the data has named classes, but not fewer."""
+    """Classes that the data does not name are called by their numbers."""
     spec = data.spec
-    require(
-        count >= len(spec.classes), f"The net has {count} outputs for {len(spec.classes)} classes."
-    )
-    extra = [str(number) for number in range(len(spec.classes), count)]
-    spec.classes, spec.labels = spec.classes + extra, spec.labels + extra
+    if not spec.classes:
+        spec.classes = spec.labels = [str(number) for number in range(count)]
+    targets = data.sample("train", 64, augmented=False).targets
+    needed = max(len(spec.classes), int(targets.max()) + 1)
+    require(count >= needed, f"The net has {count} outputs for {needed} classes, counted from 0.")
+
+
+def file_transform_of(*sources: Any) -> list[Callable]:
+    """The transform of one of torchvision's data sets is all that it does to a file."""
+    for dataset in sources:
+        while isinstance(dataset, DataLoader | Subset):
+            dataset = dataset.dataset
+        if isinstance(dataset, VisionDataset) and not is_random(partial(dataset.__getitem__, 0)):
+            return as_list(dataset.transform)
+    return []
 
 
 def optimizer_factory(optimizer: Optimizer | Callable, net: nn.Module) -> Callable:

@@ -22,6 +22,14 @@ NOISE = re.compile(
     r"Does not validate|Subtypes:|Errors:|Expected a <class 'NoneType'>|Given value type:"
     r"|Given value: (Namespace|NestedArg|\{)|Source:"
 )
+HINTS = {
+    r"--(lr|learning.rate)\b": "The learning rate is --optimizer.lr.",
+    r"--(max_)?epochs?\b": "The epochs are --trainer.max_epochs.",
+    r"--batch.?size\b": "The batch size is --data.batch_size.",
+    r"'(root|labels|image_size)' is not accepted": "For your own images, add --config photos.",
+    r'key "net"': "A timm model is named with --config photos --net.backbone NAME.",
+    r"Group 'trainer'": "Lightning's Trainer has no such argument.",
+}
 COMMON = """common flags:
   --config NAME|FILE        {recipes}
   --ckpt_path RUN           a run folder or a checkpoint
@@ -46,6 +54,10 @@ class Help(DefaultHelpFormatter):
             r" \(type: [^()]*known subclasses: .*", "", super()._expand_help(action), flags=re.S
         )
 
+    def add_argument(self, action: Any) -> None:
+        if not hasattr(action, "compute_fn"):  # a link between arguments is not a flag
+            super().add_argument(action)
+
     def _fill_text(self, text: str, width: int, indent: str) -> str:
         return text
 
@@ -66,8 +78,15 @@ class Parser(LightningArgumentParser):
         raise_user_error_in(ex)
         lines = [line.strip(" -") for line in message.splitlines()]
         text = " ".join(dict.fromkeys(line for line in lines if not NOISE.match(line)))
+        text = re.sub(
+            r"Type typing.Callable.*? callable class:?|Problem with given class_path|Got value: Namespace.*",
+            "",
+            text,
+        )
+        text = " ".join(text.split())
         text = text if len(text) < 400 else f"{text[:300]} ... {text[-100:]}"
-        raise UserError(f"{text}\nAdd --help to see the flags.")
+        hints = (hint for pattern, hint in HINTS.items() if re.search(pattern, message))
+        raise UserError(f"{text}\n{next(hints, '--help lists the flags.')}")
 
 
 def raise_user_error_in(error: BaseException | None) -> None:

@@ -58,7 +58,7 @@ class Datasets(ImageData):
         )
         targets = targets_of(dataset)
         is_grey = all(getattr(dataset[row][0], "mode", "") == "L" for row in spot_checks(dataset))
-        channels = self.spec.file_channels if "spec" in vars(self) else 1 if is_grey else 3
+        channels = self.spec.file_channels if self.knows_spec else 1 if is_grey else 3
         source = OnlyImages(dataset, self.image_size, channels)
         return Images(source, targets, self._labels(dataset, targets, split), random=random)
 
@@ -66,7 +66,7 @@ class Datasets(ImageData):
         if targets.is_floating_point() or targets.ndim > 1:
             return []
         names = self.classes or class_names(dataset)
-        if not names and "spec" in vars(self):
+        if not names and self.knows_spec:
             names = self.spec.labels
         names = names or [str(number) for number in range(int(targets.max()) + 1)]
         fits = targets.min() >= 0 and targets.max() < len(names)

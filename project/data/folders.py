@@ -10,6 +10,7 @@ from project.data.decode import EXTENSIONS
 from project.errors import UserError, require, require_none
 
 SPLIT_NAMES = {"train": "train", "val": "val", "valid": "val", "validation": "val", "test": "test"}
+SPLIT_NAMES |= {"training": "train", "testing": "test"}
 CLUTTER = {"__macosx", "thumbs.db", "desktop.ini"}
 
 Labelled = dict[Path, str]
@@ -70,6 +71,8 @@ def read_layout(root: Path) -> dict[str, Labelled]:
         require_none(strays, f"Beside {splits['train']}, these are neither a split nor a class:")
         found = {"train": read_classes(splits["train"], subfolders(splits["train"]))}
     else:
+        wraps = len(classes) == 1 and subfolders(classes[0])
+        require(not wraps, f"{root} has only one folder. Is the root {wraps and classes[0]}?")
         found = {"train": read_classes(root, classes)}
 
     known = set(found["train"].values())
@@ -77,19 +80,30 @@ def read_layout(root: Path) -> dict[str, Labelled]:
         folders = [f for f in subfolders(splits[split]) if any(map(is_image, walk(f)))]
         unknown = [str(folder) for folder in folders if known and nfc(folder.name) not in known]
         if split == "test" and len(unknown) == len(folders) <= 1:
-            continue  # images to predict, loose or in one folder such as test/unknown/
+            say(f"{splits[split]} has no class folders, so it is left for predict")
+            continue  # its images are loose, or in one folder such as test/unknown/
         require_none(unknown, "These classes have no training images:")
         found[split] = read_classes(splits[split], folders)
     return found
 
 
+def split_in(name: str) -> str | None:
+    words = re.findall("[a-z]+", name.lower())
+    return next((SPLIT_NAMES[word] for word in words if word in SPLIT_NAMES), None)
+
+
 def split_folders(root: Path) -> tuple[dict[str, Path], list[Path]]:
     splits: dict[str, Path] = {}
     classes = []
-    for folder in subfolders(root):
-        split = SPLIT_NAMES.get(folder.name.lower())
+    # Training/ beside Testing/, or seg_train/ beside seg_test/, are splits too.
+    guesses = {folder: split_in(folder.name) for folder in subfolders(root)}
+    is_divided = "train" in guesses.values() and len(set(guesses.values()) - {None}) > 1
+    for folder in guesses:
+        split = guesses[folder] if is_divided else SPLIT_NAMES.get(folder.name.lower())
         # With no folders inside, "train" is a vehicle and "valid" a verdict.
-        if split and (split == "test" or subfolders(folder)):
+        if split and (
+            subfolders(folder) or (split == "test" and (is_divided or folder.name.lower() == split))
+        ):
             require(split not in splits, f"{splits.get(split)} and {folder} are the same split.")
             splits[split] = folder
         else:

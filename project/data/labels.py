@@ -26,7 +26,7 @@ def read_labels(
     table = read_table(path, index, f"an image in {root}")
     group = find_column(table, group_column) if group_column else None
     columns = label_columns(table, label_column, group)
-    combined = combined_labels(row[columns[0]] for row in table.rows)
+    combined = set() if label_column else combined_labels(row[columns[0]] for row in table.rows)
 
     matched, problems = index.match(table)
     labels: Labelled = {}
@@ -41,13 +41,33 @@ def read_labels(
         elif labels.setdefault(image, found[0]) != found[0]:
             rows = f"rows {first_row[image]} and {row.number}"
             problems.append(f"{rows}: {image.name} is both {labels[image]} and {found[0]}")
-    hint = " If one column is the label, name it with --data.label_column." if columns[1:] else ""
+    doubtful = combined or columns[1:]
+    hint = " To take one column's cells as they are, add --data.label_column." if doubtful else ""
     require_none(problems, f"{path} needs repair.{hint}")
 
+    check_spelling(list(labels.values()), path)
     if unused := [image for image in images if image not in labels]:
         say(f"Skipping {len(unused):,} image(s) with no row in {path.name}, such as {unused[0]}")
     groups = {image: row[group] for row, image in matched if group is not None and row[group]}
     return {image: labels[image] for image in images if image in labels}, groups
+
+
+def check_spelling(labels: list[str], path: Path) -> None:
+    distinct = sorted(set(labels))
+    measured = any(re.fullmatch(r"-?\d*\.\d*[1-9]\d*", label) for label in distinct)
+    require(
+        not (measured and len(distinct) > max(10, len(labels) / 2)),
+        f"The labels in {path} are measurements, such as {distinct[-1]}, and not classes.",
+    )
+    first: dict[str, str] = {}
+    for label in distinct:
+        twin = first.setdefault(label.casefold().removesuffix(".0"), label)
+        require(
+            twin.removesuffix(".0") != label.removesuffix(".0") or twin == label,
+            f"{path} has both {twin} and {label} as labels. Spell them alike.",
+        )
+        if twin != label:
+            say(f"{path.name} has both {twin} and {label}, which are taken as two classes")
 
 
 def find_column(table: Table, name: str) -> int:
@@ -81,7 +101,7 @@ def labels_of(table: Table, row: Row, columns: list[int]) -> list[str]:
 
 def combined_labels(cells: Iterable[str]) -> set[str]:
     """Cells like "cat dog" or "3|7" that list several labels, as opposed to "golden retriever"."""
-    words = {cell: set(re.split(r"[\s|;,]+", cell)) for cell in set(cells) if cell}
+    words = {cell: set(re.split(r"[\s|;]+|,(?!\d{3}\b)\s*", cell)) for cell in set(cells) if cell}
     several = {cell: parts for cell, parts in words.items() if len(parts) > 1}
     tags = set().union(*words.values())
     if len(tags) < len(words) and len(set(map(len, words.values()))) > 2:

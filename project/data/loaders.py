@@ -15,7 +15,7 @@ from project.data.batches import mix
 from project.data.datasets import class_names
 from project.data.module import ImageData
 from project.data.transforms import seeded
-from project.errors import require
+from project.errors import require, require_none
 from project.shapes import Batch, Spec, to_float
 
 
@@ -49,8 +49,19 @@ class Loaders(ImageData):
     def is_repeatable(self, split: str) -> bool:
         return split == "predict"
 
+    def class_numbers(self, split: str) -> Tensor | None:
+        """An ImageFolder that lacks a class numbers the others differently from training."""
+        names = class_names(self.loaders[split])
+        if split == "train" or not (names and self.knows_spec) or names == self.spec.labels:
+            return None
+        if all(label == str(number) for number, label in enumerate(self.spec.labels)):
+            return None  # training had numbers only, so there are no names to match
+        unknown = [name for name in names if name not in self.spec.labels]
+        require_none(unknown, "The model was not trained on these classes:")
+        return torch.tensor([self.spec.labels.index(name) for name in names])
+
     def numbered(self, split: str) -> Iterator[Batch]:
-        start = 0
+        start, numbers = 0, self.class_numbers(split)
         for pair in self.loaders[split]:
             if self.owner:
                 pair = self.owner.on_before_batch_transfer(pair, 0)
@@ -59,7 +70,11 @@ class Loaders(ImageData):
                 is_pair and all(isinstance(part, Tensor) for part in pair),
                 f"Each batch of the {split} DataLoader must be two tensors: (images, targets).",
             )
-            yield Batch(pair[0], pair[1], torch.arange(start, start := start + len(pair[0])), split)
+            images, targets = pair
+            if numbers is not None:
+                targets = numbers.to(targets.device)[targets]
+            yield Batch(images, targets, start + torch.arange(len(images)), split)
+            start += len(images)
 
     def repeatably(self, split: str) -> Generator[Batch, None, None]:
         """In the same order each time, even from a loader that shuffles."""
@@ -86,7 +101,7 @@ class Loaders(ImageData):
 
     def sample(self, split: str, count: int, augmented: bool = True) -> Batch:
         batch = self.fetch(split, torch.arange(count))
-        return batch._replace(images=to_float(batch.images))
+        return batch._replace(images=to_float(batch.images.cpu()), targets=batch.targets.cpu())
 
     def _loader(self, split: str) -> Any:
         return super()._loader(split) if split == "predict" else OwnBatches(self, split)

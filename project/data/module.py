@@ -117,7 +117,7 @@ class ImageData(LightningDataModule):
         images = self.read(split)
         if images and self.target_transform:
             images = per_sample.transform_targets(images, self.target_transform)
-        if images and images.labels and "spec" in vars(self):
+        if images and images.labels and self.knows_spec:
             images = images.numbered_as(self.spec.labels)
         return images
 
@@ -130,6 +130,11 @@ class ImageData(LightningDataModule):
         size, channels, own = self.file_format()
         names = self.class_names(train.labels)
         return Spec(names, train.labels, shape, size, channels, own, train.targets[0].numel())
+
+    @property
+    def knows_spec(self) -> bool:
+        """From a checkpoint or the training images. Other splits are then numbered to match."""
+        return "spec" in vars(self)
 
     def file_format(self) -> tuple[int | None, int, bool]:
         """The Spec's file_size, file_channels and own_preprocessing."""
@@ -187,7 +192,7 @@ class ImageData(LightningDataModule):
         assert self.trainer
         images = self.images(split)
         by_sample = bool(self.transforms(split)) or not isinstance(images.source, Tensor)
-        if not by_sample and split not in self.without_pixels:
+        if not (by_sample or self.train_transform) and split not in self.without_pixels:
             move_if_it_fits(images.source, self.loaded.values(), self.trainer.strategy.root_device)
         workers = self.num_workers if by_sample else 0
         common = images, Fetcher(partial(self._next, split)), self.trainer, workers
@@ -195,6 +200,9 @@ class ImageData(LightningDataModule):
             return TrainingBatches(*common, self.batch_size, self.balance, self.seed, self.epoch)
         # Small images are scored a few hundred at a time, however small the training batches.
         return Batches(*common, max(self.batch_size, 2**18 // math.prod(self.spec.shape[1:])))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"trainer": None}  # on macOS and Windows, workers get a pickled copy
 
     def setup(self, stage: str) -> None:
         assert self.trainer

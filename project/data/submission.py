@@ -55,6 +55,8 @@ class Submission:
 
     def filled(self, predictions: list[Prediction]) -> Iterator[list[str]]:
         spelled = dict(zip(self.spec.classes, self.spec.labels, strict=True))
+        if self.table.rows[0][min(self.columns)] in spelled.keys() - spelled.values():
+            spelled = {}  # the sample itself uses the names
         if self.table.header:
             yield self.table.header.raw
         for row, each in zip(self.table.rows, predictions, strict=True):

@@ -52,8 +52,10 @@ class FileIndex:
 
     def __init__(self, paths: Sequence[Path], root: Path) -> None:
         self.files: dict[str, list[Path]] = defaultdict(list)
+        self.folders: set[str] = set()
         for path in paths:
             parts = nfc((root.name / path.relative_to(root)).as_posix()).split("/")
+            self.folders.update(parts[:-1])
             for start in range(len(parts)):
                 name = "/".join(parts[start:])
                 self.files[name].append(path)
@@ -65,6 +67,8 @@ class FileIndex:
             name = "/".join(parts[start:])
             if found := self.files.get(name) or self.files.get(without_extension(name)):
                 return found
+            if parts[start] in self.folders:  # train/3.png is never test/3.png
+                break
         return []
 
     def match(self, table: Table) -> tuple[list[tuple[Row, Path]], list[str]]:

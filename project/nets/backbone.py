@@ -4,6 +4,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from project.errors import UserError, first_line, require
 from project.nets.normalize import Normalize
@@ -37,6 +38,10 @@ class Backbone(nn.Module):
         if from_checkpoint:  # it holds every weight
             pretrained, weights = False, None
         body = timm_model(backbone, image_size, pretrained, weights)
+        patch = getattr(getattr(body, "patch_embed", None), "patch_size", [1])[0]
+        self.stretch = -image_size % patch  # a transformer would cut off a part of a patch
+        if self.stretch:
+            body = timm_model(backbone, image_size + self.stretch, pretrained, weights)
         if torch.cpu._is_avx512_bf16_supported() and not (
             torch.cpu._is_amx_tile_supported() or torch.cuda.is_available()
         ):
@@ -55,6 +60,8 @@ class Backbone(nn.Module):
         return [{"params": self.head.parameters()}, body]
 
     def features(self, images: Tensor) -> Tensor:
+        if self.stretch:
+            images = F.interpolate(images, images.shape[2] + self.stretch, mode="bilinear")
         return self.body(self.normalize(images))
 
     def classify(self, features: Tensor) -> Tensor:
@@ -74,10 +81,8 @@ def timm_model(name: str, image_size: int, pretrained: bool, weights: Path | Non
     if weights:
         options["pretrained_cfg_overlay"] = {"file": str(weights)}
     try:
-        # Only transformers are built for one size, and only some can pad to whole patches.
-        for sizing in ({"img_size": image_size, "dynamic_img_pad": True}, {"img_size": image_size}):
-            with contextlib.suppress(TypeError):
-                return timm.create_model(name, **sizing, **options)
+        with contextlib.suppress(TypeError):  # only transformers are built for one size
+            return timm.create_model(name, img_size=image_size, **options)
         return timm.create_model(name, **options)
     except Exception as error:
         cause = first_line(error)[:160]

@@ -46,6 +46,10 @@ class Classify(Task):
     def default_criterion(self) -> Callable:
         return nn.CrossEntropyLoss(label_smoothing=self.label_smoothing)
 
+    def forward(self, images: Tensor) -> Tensor:
+        logits, count = super().forward(images), len(self.spec.classes)
+        return logits[:, :count] if logits.shape[1] > count else logits  # as with ImageNet's head
+
     def logits(self, batch: Batch) -> Tensor:
         """[batch, classes]"""
         return self(batch.images) if self.training else self._over_views(batch.images)

@@ -41,7 +41,9 @@ def remembered(images: Any, encode: Encode, key: str | None) -> Tensor:
 def computed(ids: Tensor, encode: Encode, total: int) -> Tensor:
     features = None
     with progress_bar("Computing features", len(ids), "image") as bar:
-        for batch in ids.split(128 if torch.cuda.is_available() else 8):  # 8 stay in a CPU's cache
+        for batch in ids.split(
+            128 if torch.accelerator.is_available() else 8
+        ):  # 8 fit a CPU's cache
             rows = encode(batch).cpu()
             features = rows.new_zeros(total, rows.shape[1]) if features is None else features
             features[batch] = rows

@@ -57,7 +57,10 @@ class Task(LightningModule):
 
     def training_step(self, batch: Batch, batch_idx: int) -> dict[str, Tensor]:
         """The loss, and any other batch means to show under train/."""
-        return {"loss": self.criterion(self(batch.images), batch.targets)}
+        outputs, targets = self(batch.images), batch.targets
+        if outputs.numel() == targets.numel():  # [N, 1] against [N] would broadcast to [N, N]
+            outputs, targets = outputs.float(), targets.reshape(outputs.shape).float()
+        return {"loss": self.criterion(outputs, targets)}
 
     def score(self, batch: Batch) -> Scores:
         """What `metrics` needs to know of each image. A batch mean may stand for all of them."""
@@ -87,6 +90,9 @@ class Task(LightningModule):
     @property
     def data(self) -> Any:
         return self.trainer.datamodule  # type: ignore[attr-defined]
+
+    def minimises(self, metric: str) -> bool:
+        return metric.split("/")[1] in self.lower_is_better
 
     def configure_optimizers(self) -> Optimizer:
         optimizer = make_optimizer(self.optimizer, self.net)

@@ -59,6 +59,7 @@ class Checkpoints(Checkpoint):
             for logger in trainer.loggers:  # the curves must reach as far as the checkpoint
                 logger.save()
             trainer.save_checkpoint(self.folder / f"{name}.ckpt", False, options)
+            self.history.folder.write_config()
             self.written_at = self.written_at if options else time.monotonic()
 
     def on_train_end(self, trainer: Trainer, task: Any) -> None:

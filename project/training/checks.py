@@ -11,6 +11,7 @@ from project.tasks.task import Task, per_image
 from project.training.history import overall
 from project.training.job import Job
 from project.training.pictures import evaluating
+from project.training.trainer import is_one_process
 
 
 def check_settings(job: Job) -> None:
@@ -82,5 +83,7 @@ def try_layout(task: Task, images: torch.Tensor) -> None:
 
 
 def require_one_process(job: Job, what: str) -> None:
-    is_single = job.flags["devices"] in (1, "1") and job.flags["num_nodes"] == 1
-    require(is_single, f"{what} runs on one device only. Set the Trainer's devices to 1.")
+    require(
+        is_one_process(job.flags),
+        f"{what} runs on one device only. Set the Trainer's devices to 1.",
+    )

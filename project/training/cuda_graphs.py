@@ -1,5 +1,6 @@
 """Replays the whole training step as one CUDA graph, so that a small net never waits for Python."""
 
+import warnings
 from collections import Counter
 from collections.abc import Callable
 from typing import Any
@@ -24,17 +25,28 @@ class CudaGraphs:
         return device.type == "cuda"
 
     def warm_up(self, step: Callable[[], Outputs]) -> Outputs:
+        """Also finds out whether the step can be captured: a capture that fails can harm CUDA."""
         side = torch.cuda.Stream()  # PyTorch wants the steps before a capture off the main stream
         side.wait_stream(torch.cuda.current_stream())
-        with torch.cuda.stream(side):
-            outputs = step()
+        with torch.cuda.stream(side), warnings.catch_warnings(record=True, action="always") as seen:
+            torch.cuda.set_sync_debug_mode("warn")
+            try:
+                outputs = step()
+            finally:
+                torch.cuda.set_sync_debug_mode("default")
         torch.cuda.current_stream().wait_stream(side)
+        self.waits = any("called a synchronizing" in str(each.message) for each in seen)
         return outputs
 
     def capture(self, step: Callable[[], Outputs]) -> tuple[Callable[[], None], Outputs]:
         """Record the step without running it. Each replay then refills the same outputs."""
+        if self.waits:
+            raise RuntimeError("the step waits for the GPU, as .item() does")
         graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(graph, capture_error_mode="thread_local"):
+        with (
+            torch.cuda.stream(torch.cuda.current_stream()),  # back to this one, even on failure
+            torch.cuda.graph(graph, capture_error_mode="thread_local"),
+        ):
             outputs = step()
         return graph.replay, outputs
 
@@ -74,7 +86,11 @@ class GraphStrategy(SingleDeviceStrategy):
             "fp16 has to check its gradients on every step": trainer.precision == "16-mixed",
             "gradients are accumulated": trainer.accumulate_grad_batches > 1,
             "gradients are clipped": trainer.gradient_clip_val,
-            "the task runs its own optimizers": not self.task.automatic_optimization,
+            "the task runs its own optimizers": not self.task.automatic_optimization
+            or any(
+                is_overridden(hook, self.task)
+                for hook in ("backward", "configure_gradient_clipping")
+            ),
             "a hook wants to see the gradients": any(
                 is_overridden(hook, owner) for hook in BYPASSED_HOOKS for owner in hooked
             ),
@@ -124,10 +140,10 @@ class GraphStrategy(SingleDeviceStrategy):
             self.captured[shape] = static, replay, outputs
         except RuntimeError as error:
             self.failed = True
-            say(f"Training without CUDA graphs: {first_line(error)}")
+            say(f"Training without CUDA graphs: {first_line(error.__context__ or error)}")
 
     def _whole_step(self, batch: Batch, batch_idx: int) -> Outputs:
-        batch = self.task.trainer.datamodule.on_after_batch_transfer(batch, 0)
+        batch = self.task.data.on_after_batch_transfer(batch, 0)
         outputs: Any = super().training_step(batch, batch_idx)
         self.optimizers[0].zero_grad()
         outputs["loss"].backward()

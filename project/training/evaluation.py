@@ -32,9 +32,13 @@ from project.training.trainer import make_trainer
 def evaluate(job: Job, split: str, place: Path | None = None) -> tuple[dict[str, float], Path]:
     """Score "val" or "test". The results and pictures are added to the run's folder."""
     task, data, saved = job.task, job.data, job.saved
-    require(data.has(split), f"This run's data has no labelled {split} images.")
+    remedy = " To score a folder of class folders, use test --input FOLDER."
+    require(data.has(split), f"This run's data has no labelled {split} images.{remedy}")
     require(job.flags.get(f"limit_{split}_batches") != 0, f"--trainer.limit_{split}_batches is 0.")
-    if saved and split == "val" and data.fingerprint() != saved.content["data"]["fingerprint"]:
+    changed = (
+        saved and split == "val" and data.fingerprint() != saved.content["data"]["fingerprint"]
+    )
+    if changed:
         say("The data or its split has changed: the model may have trained on these images.")
     try_layout(task, torch.zeros(2, *task.spec.shape))
     folder = RunFolder(job.parent, place or (saved.run if saved else None))
@@ -42,10 +46,17 @@ def evaluate(job: Job, split: str, place: Path | None = None) -> tuple[dict[str,
     run = trainer.test if split == "test" else trainer.validate
     run(task, datamodule=data, verbose=False)
 
+    if saved and saved.content["own_criterion"] and not job.own_criterion:
+        del task.results[f"{split}/loss"]  # it would be another loss than that of training
+        require(task.results, "This run was trained with your own loss. Pass it to load again.")
+
     if trainer.is_global_zero:
         step = saved.step if saved else 0
-        runs.add_results(folder.path, task.results)
-        if split == "test":  # val/ is a curve already
+        name = "results"  # figures of other weights or images must not pass for the run's
+        if saved and (changed or not runs.stands_for_its_run(saved)):
+            name = f"results_{saved.path.stem}"
+        runs.add_results(folder.path, task.results, name)
+        if split == "test" and name == "results":  # val/ is a curve already
             log_scalars(trainer, task.results, step)
         if job.options.pictures:
             with style.applied():
@@ -98,5 +109,5 @@ def require_file_support(job: Job) -> None:
     require(
         job.data.file_transform or not job.task.spec.own_preprocessing,
         "Your own code prepared this model's training images, so files need the same transform. "
-        "Give it as --data.file_transform, or in Python as load(..., transform=...).",
+        "Give it as --data.file_transform, or in Python as load(RUN, net, transform=...).",
     )

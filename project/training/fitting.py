@@ -43,8 +43,7 @@ def fit(
     monitor = checks.rehearse(job, validating=flags.get("limit_val_batches") != 0)
 
     folder = RunFolder(job.parent, place, job.config_text, hyperparameters(job, hparams or {}))
-    lower = monitor.split("/")[1] in task.lower_is_better
-    history = History(folder, monitor, lower, flags.get("log_every_n_steps"))
+    history = History(folder, monitor, task.minimises(monitor), flags.get("log_every_n_steps"))
     checkpoints = Checkpoints(history, save, description(job), saved)
     callbacks: list[Callback] = [
         folder,
@@ -77,7 +76,12 @@ def description(job: Job) -> dict[str, Any]:
         "cwd": str(Path.cwd()),
         "machine": hardware.describe_machine(),
     }
-    return {"config": job.config, "spec": asdict(job.data.spec), "data": data, "origin": origin}
+    model = {
+        "config": job.config,
+        "spec": asdict(job.data.spec),
+        "own_criterion": job.own_criterion,
+    }
+    return model | {"data": data, "origin": origin}
 
 
 def hyperparameters(job: Job, extra: dict[str, Any]) -> dict[str, Any]:

@@ -31,9 +31,14 @@ class RunFolder(Callback):
             with writing(self.path):
                 self.path.mkdir(exist_ok=True)
                 tempfile.TemporaryFile(dir=self.path).close()  # find out now if it is read-only
-            if self.config:
-                write(self.path / "config.yaml", self.config)
+            if not (self.path / "config.yaml").exists():  # a resume waits until it has saved
+                self.write_config()
         return self.path
+
+    def write_config(self) -> None:
+        if self.config and is_first_process():
+            write(self.path / "config.yaml", self.config)
+            self.config = ""
 
     def setup(self, trainer: Trainer, task: Any, stage: str) -> None:
         self.path = trainer.strategy.broadcast(self.make())

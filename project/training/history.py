@@ -37,6 +37,7 @@ class History(Callback):
         self.curve_sums: Row = {}
         self.elapsed = 0.0
         self.validation: Row = {}
+        self.validated_step = -1
         self.unread: list[tuple[int, int, dict[str, Tensor]]] = []  # step, images, outputs
 
     def is_better(self, row: Row) -> bool:
@@ -86,19 +87,21 @@ class History(Callback):
 
     def on_validation_end(self, trainer: Trainer, task: Any) -> None:
         if not trainer.sanity_checking:
-            self.validation = overall(task.results)
+            self.validation, self.validated_step = overall(task.results), trainer.global_step
+            log_scalars(trainer, self.validation, trainer.global_step)
 
     def on_train_epoch_end(self, trainer: Trainer, task: Any) -> None:
         self.read(trainer)
         require_finite_weights(trainer)
         training = means(self.epoch_sums)
         task.log_dict(training, logger=False, sync_dist=True, reduce_fx="max")
-        row = {"epoch": trainer.current_epoch + 1, **training, **self.validation}
+        row = {"epoch": trainer.current_epoch + 1, **training}
+        log_scalars(trainer, {n: row[n] for n in row if n != "train/loss"}, trainer.global_step)
+        if self.validated_step == trainer.global_step:  # else it scored earlier weights
+            row |= self.validation
         self.rows.append(row | {"elapsed": round(time.monotonic() - self.started, 2)})
         self.best = self.rows[-1] if self.is_better(row) else self.best
-        self.epoch_sums, self.validation = {}, {}
-        del row["train/loss"]  # it has a finer curve
-        log_scalars(trainer, row, trainer.global_step)
+        self.epoch_sums = {}
         self.write(trainer)
 
     def on_fit_end(self, trainer: Trainer, task: Any) -> None:
@@ -109,7 +112,7 @@ class History(Callback):
         if not trainer.is_global_zero:
             return
         text = io.StringIO()
-        names = sorted({name: 0 for row in self.rows for name in row}, key="elapsed".__eq__)
+        names = sorted({name: 0 for row in self.rows for name in row}, key=lambda n: n == "elapsed")
         writer = csv.DictWriter(text, names, lineterminator="\n")
         writer.writeheader()
         writer.writerows(self.rows)

@@ -1,3 +1,4 @@
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,13 @@ class Job:
     config: dict[str, Any]  # all of the above as plain data, for checkpoints
     config_text: str  # and as YAML
     saved: Saved | None = None  # the checkpoint that it starts from
+    own_criterion: bool = False  # a Python caller's, which no checkpoint can hold
+
+    def use_criterion(self, criterion: Callable | None) -> None:
+        if criterion is not None:
+            del self.task.criterion  # a function cannot be assigned over a module
+            self.task.criterion, self.own_criterion = criterion, True
+            self.task.cpu()  # the dry run is there, and the loss may hold class weights
 
     @property
     def parent(self) -> Path:

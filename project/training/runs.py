@@ -74,14 +74,24 @@ def folder_to_continue(saved: Saved) -> Path | None:
     return saved.run
 
 
-def add_results(folder: Path, results: dict[str, float]) -> None:
-    write_results(folder, read_results(folder) | results)
+def stands_for_its_run(saved: Saved) -> bool:
+    others = saved.run and {"best.ckpt", "last.ckpt"} & {
+        p.name for p in saved.path.parent.iterdir()
+    }
+    return not (saved.run and others) or open_run(saved.run)[0].step == saved.step
 
 
-def read_results(folder: Path) -> dict[str, float]:
-    path = folder / "results.json"
+def add_results(folder: Path, results: dict[str, float], name: str = "results") -> None:
+    """They take the place of all earlier figures of the same split."""
+    splits = {metric.split("/")[0] for metric in results}
+    kept = {k: v for k, v in read_results(folder, name).items() if k.split("/")[0] not in splits}
+    write_results(folder, kept | results, name)
+
+
+def read_results(folder: Path, name: str = "results") -> dict[str, float]:
+    path = folder / f"{name}.json"
     return json.loads(path.read_bytes()) if path.exists() else {}
 
 
-def write_results(folder: Path, results: dict[str, float]) -> None:
-    write(folder / "results.json", json.dumps(results, indent=2, ensure_ascii=False) + "\n")
+def write_results(folder: Path, results: dict[str, float], name: str = "results") -> None:
+    write(folder / f"{name}.json", json.dumps(results, indent=2, ensure_ascii=False) + "\n")

@@ -20,6 +20,12 @@ def as_list(value: Any) -> list[Any]:
     return list(value) if isinstance(value, list | tuple) else [value] if value else []
 
 
+def is_one_process(flags: dict[str, Any]) -> bool:
+    devices = flags["devices"]
+    count = len(devices) if isinstance(devices, list) else devices
+    return count in (1, "1") and flags["num_nodes"] == 1
+
+
 def make_trainer(
     flags: dict[str, Any],
     callbacks: list[Callback],
@@ -44,9 +50,9 @@ def make_trainer(
         "use_distributed_sampler": False,  # the data shards itself, without padding
     }
     if cuda_graph:
-        is_single = options.get("devices", 1) in (1, "1") and options.get("num_nodes", 1) == 1
-        if is_single and options.get("strategy", "auto") == "auto":
-            options["strategy"] = GraphStrategy("cuda:0" if device == "cuda" else device)
+        if is_one_process(flags) and options.get("strategy", "auto") == "auto":
+            index = flags["devices"][0] if isinstance(flags["devices"], list) else 0
+            options["strategy"] = GraphStrategy(f"cuda:{index}" if device == "cuda" else device)
         else:
             say("Training without CUDA graphs: they need --trainer.devices 1 and no strategy.")
     require(not flags.get("barebones"), "--trainer.barebones would turn off saving and logging.")
