@@ -10,7 +10,7 @@ data:
 net:
   class_path: project.nets.fast_cnn.FastCNN
   init_args:
-    widths: [24, 64, 96]
+    widths: [32, 64, 96]
 model:
   class_path: project.tasks.classify.Classify
   init_args:

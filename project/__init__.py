@@ -1,7 +1,10 @@
 """Image models on PyTorch Lightning. From Python, start with `fit` and `load`."""
 
+import atexit
+import gc
 import importlib
 import warnings
+from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -13,6 +16,18 @@ __all__ = ["Run", "fit", "load"]
 def __getattr__(name: str) -> Any:
     # torch takes seconds to import, so it waits for the first use.
     if name in __all__:
-        warnings.filterwarnings("ignore", "IProgress not found")  # our bars need no widgets
-        return getattr(importlib.import_module(f"{__name__}.api"), name)
+        return getattr(import_quickly("api"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def import_quickly(module: str) -> ModuleType:
+    """Looking for garbage among torch's objects takes a third of its import, and again at exit."""
+    warnings.filterwarnings("ignore", "IProgress not found")  # our bars need no notebook widgets
+    atexit.register(gc.freeze)
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        return importlib.import_module(f"{__name__}.{module}")
+    finally:
+        if was_enabled:
+            gc.enable()

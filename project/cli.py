@@ -4,13 +4,13 @@ import argparse
 import ast
 import errno
 import gc
-import importlib
 import os
 import sys
 import threading
 from collections.abc import Sequence
 from pathlib import Path
 
+from project import import_quickly
 from project.errors import UserError
 from project.files import PACKAGE
 
@@ -38,11 +38,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
     sys.path.append(str(Path.cwd()))  # recipes may name the user's own modules
     threading.excepthook = quiet_about_the_disk
     try:
-        gc.disable()  # importing torch makes no garbage, and looking for it takes a while
-        command = getattr(importlib.import_module(f"{PACKAGE.name}.commands.{name}"), name)
-        launch = importlib.import_module(f"{PACKAGE.name}.config.launch").launch
+        launch = import_quickly("config.launch").launch
+        command = getattr(import_quickly(f"commands.{name}"), name)
         gc.freeze()
-        gc.enable()
         launch(command, list(arguments[1:]))
     except UserError as error:
         fail(str(error) if error.exit_code != 1 else f"error: {error}", error.exit_code)

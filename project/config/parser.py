@@ -22,6 +22,7 @@ NOISE = re.compile(
     r"Does not validate|Subtypes:|Errors:|Expected a <class 'NoneType'>|Given value type:"
     r"|Given value: (Namespace|NestedArg|\{)|Source:"
 )
+ASIDES = r"Type typing.Callable.*? class:?|Problem with given class_path|Got value: Namespace.*"
 HINTS = {
     r"--(lr|learning.rate)\b": "The learning rate is --optimizer.lr.",
     r"--(max_)?epochs?\b": "The epochs are --trainer.max_epochs.",
@@ -78,11 +79,7 @@ class Parser(LightningArgumentParser):
         raise_user_error_in(ex)
         lines = [line.strip(" -") for line in message.splitlines()]
         text = " ".join(dict.fromkeys(line for line in lines if not NOISE.match(line)))
-        text = re.sub(
-            r"Type typing.Callable.*? callable class:?|Problem with given class_path|Got value: Namespace.*",
-            "",
-            text,
-        )
+        text = re.sub(ASIDES, "", text)
         text = " ".join(text.split())
         text = text if len(text) < 400 else f"{text[:300]} ... {text[-100:]}"
         hints = (hint for pattern, hint in HINTS.items() if re.search(pattern, message))

@@ -110,7 +110,7 @@ class CIFAR10(PublicData):
         names = [name for name in archive.files if ("test" in name) == (split == "test")]
         # Unpickling is safe here: `read` has checked that these are the official bytes.
         parts = [pickle.loads(archive.read(self.root, name), encoding="latin1") for name in names]
-        planes = torch.from_numpy(np.concatenate([part["data"] for part in parts]))
-        pixels = planes.view(-1, 3, 32, 32).permute(0, 2, 3, 1).contiguous()
+        planes = np.concatenate([part["data"] for part in parts]).reshape(-1, 3, 32, 32)
+        pixels = torch.from_numpy(np.stack([planes[:, colour] for colour in range(3)], axis=-1))
         targets = torch.tensor([label for part in parts for label in part["labels"]])
         return Images(pixels, targets, self.labels)

@@ -87,6 +87,10 @@ class Task(LightningModule):
 
     # What all tasks share
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        # Lightning sets this forty times a step, and nn.Module's checks then slow a small net.
+        (object if name == "_current_fx_name" else LightningModule).__setattr__(self, name, value)
+
     @property
     def data(self) -> Any:
         return self.trainer.datamodule  # type: ignore[attr-defined]

@@ -1,5 +1,6 @@
 """The one place where a Trainer is made."""
 
+import contextlib
 from typing import Any
 
 import torch
@@ -7,6 +8,7 @@ from lightning import Callback, Trainer
 from lightning.pytorch.callbacks import Checkpoint, ProgressBar
 from lightning.pytorch.loggers import Logger
 from lightning.pytorch.plugins import CheckpointIO
+from lightning.pytorch.profilers import PassThroughProfiler
 from lightning.pytorch.strategies import DDPStrategy, SingleDeviceStrategy
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
@@ -14,6 +16,13 @@ from project.console import say
 from project.errors import UserError, first_line, require
 from project.training import hardware
 from project.training.cuda_graphs import GraphStrategy
+
+
+class NoProfiler(PassThroughProfiler):
+    """Lightning's own does nothing too, but builds fifty generators a step to do it."""
+
+    def profile(self, action_name: str) -> Any:
+        return contextlib.nullcontext()
 
 
 def as_list(value: Any) -> list[Any]:
@@ -37,6 +46,7 @@ def make_trainer(
     device = hardware.device_type(flags.get("accelerator", "auto"))
     defaults: dict[str, Any] = {"precision": hardware.best_precision(device), "logger": logger}
     defaults |= {"num_sanity_val_steps": 0, "benchmark": not flags.get("deterministic")}
+    defaults |= {"profiler": NoProfiler()}
     options = defaults | {name: value for name, value in flags.items() if value is not None}
     callbacks = callbacks + as_list(flags.get("callbacks"))
     options |= {

@@ -9,6 +9,7 @@ import project
 
 def fit(name, root, batch_size, epochs):
     """LeNet as in the recipe cifar10_lenet."""
+    train = project.fit  # first, so that it is the one to import torch
     import torch
 
     from project.data.digits import Digits
@@ -19,7 +20,7 @@ def fit(name, root, batch_size, epochs):
     data = Digits(**sizes) if name == "Digits" else CIFAR10(root, **sizes)
     net = LeNet(10, *data.spec.shape[:2])
     optimizer = torch.optim.SGD(net.parameters(), 0.001, 0.9)
-    project.fit(net, data, optimizer=optimizer, epochs=int(epochs), precision=32)
+    train(net, data, optimizer=optimizer, epochs=int(epochs), precision=32)
 
 
 def test(run):
