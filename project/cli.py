@@ -4,6 +4,7 @@ import argparse
 import ast
 import errno
 import gc
+import io
 import os
 import sys
 import threading
@@ -36,6 +37,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     name = parser.parse_args(arguments[:1] or ["--help"]).command
 
     sys.path.append(str(Path.cwd()))  # recipes may name the user's own modules
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a log file on Windows may lack Japanese
+        sys.stdout.reconfigure(errors="backslashreplace")
     threading.excepthook = quiet_about_the_disk
     try:
         launch = import_quickly("config.launch").launch

@@ -9,7 +9,7 @@ from typing import BinaryIO
 
 from charset_normalizer import from_bytes
 
-from project.errors import UserError
+from project.errors import UserError, require
 
 PACKAGE = Path(__file__).parent
 # configs/ and its siblings lie beside the package in a checkout, and inside it in a wheel.
@@ -22,10 +22,10 @@ def read_text(path: Path) -> str:
     except OSError as error:
         raise UserError(f"Cannot read {path}: {error.strerror}.") from error
     # Left free to choose, the detector takes short Japanese tables for Korean.
-    text = from_bytes(content, cp_isolation=["utf_8", "utf_16", "cp932"], threshold=1.0).best()
-    if text is None:
-        raise UserError(f"{path} is not UTF-8, UTF-16 or Shift_JIS text. Save it as UTF-8.")
-    return str(text)
+    readings = from_bytes(content, cp_isolation=["utf_8", "utf_16", "cp932"], threshold=1.0)
+    require(readings, f"{path} is not UTF-8, UTF-16 or Shift_JIS text. Save it as UTF-8.")
+    # It also finds Japanese in UTF-8's accents, and valid UTF-8 is hardly ever an accident.
+    return str(min(readings, key=lambda reading: reading.encoding != "utf_8"))
 
 
 @contextmanager

@@ -90,6 +90,7 @@ def test_class_names_with_spaces_are_not_several_labels():
         ('id,l\n1,"cat\n2,dog\n3,cat\n', "row"),
         ("a,b,l\n1,2,cat\n2,3,dog\n3,1,cat\n", "both column a and column b"),
         ("id,l\n1,5\n2,5.0\n3,4\n", "both 5 and 5.0"),
+        ("id,cat,dog\n,-,-\n1,1,0\n2,0,1\n", "cat, dog"),
         ("id\n1\n2\n", "no column of labels"),
         ("id,l\nx,cat\n", "No column"),
         ("", "No column"),
@@ -162,3 +163,7 @@ def test_a_named_column_is_taken_as_it_is():
 def test_measurements_are_not_classes():
     with pytest.raises(UserError, match="measurements"):
         read("".join(f"{n}.jpg,{n}.5\n" for n in range(20)), [f"{n}.jpg" for n in range(20)])
+
+
+def test_accents_are_not_taken_for_japanese():
+    assert read("1,Vië Gâbä-Luçvîmâ\n2,café\n") == {"1.jpg": "Vië Gâbä-Luçvîmâ", "2.jpg": "café"}

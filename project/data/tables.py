@@ -150,6 +150,8 @@ def find_header(rows: list[Row], column: int, lookup: Lookup) -> tuple[Row | Non
         return bool(lookup(name) or (others and (like_an_id or like_a_hash or like_a_label)))
 
     first = next(position for position, row in enumerate(rows) if is_data(row))
-    above = rows[first - 1] if first else None
-    is_title = above and len(above.filled()) < min(2, len(known[0].filled())) and above[0]
-    return None if is_title else above, rows[first:]
+    # The header is the fullest row above the data. A title has one cell, a row of units some gaps.
+    top = max(reversed(range(first)), key=lambda n: len(rows[n].filled()), default=None)
+    if top is None or (rows[top].filled() == [0] and len(known[0].filled()) > 1):
+        return None, rows[first:]
+    return rows[top], rows[top + 1 :]
