@@ -20,5 +20,6 @@ optimizer:
   class_path: project.training.muon.Muon
   init_args:
     lr: 0.15
+    bias_ratio: 0.02
 trainer:
   max_epochs: 6

@@ -69,7 +69,7 @@ def lenet():
 
 
 def mnist():
-    flags = "--trainer.max_epochs 1 --trainer.limit_train_batches 0.5 --data.batch_size 128"
+    flags = "--trainer.max_epochs 1 --trainer.limit_train_batches 0.4 --data.batch_size 128"
     fit = median(lambda: ours(f"fit --config mnist {flags} --data.root", options.data))
     against_stock(
         "MNIST to 99%", with_accuracy(fit), lambda n: script("peers", "mnist", options.data, n)
