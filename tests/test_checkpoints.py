@@ -6,7 +6,17 @@ from pathlib import Path
 
 import pytest
 import torch
-from helpers import QUICK, ROOT, checkpoint, epoch_rows, refusal, results, run_cli, run_process
+from helpers import (
+    QUICK,
+    ROOT,
+    checkpoint,
+    epoch_rows,
+    make_image,
+    refusal,
+    results,
+    run_cli,
+    run_process,
+)
 
 from project.data.digits import Digits
 from project.data.public import MNIST
@@ -70,8 +80,7 @@ def test_the_checkpoint_then_files_then_flags(monkeypatch):
     [
         (None, "net", {"class_path": "planted.Thing"}),
         (None, "net", "planted.Thing"),
-        (None, "net.class_path", "planted.Thing"),
-        (None, "config", "settings"),
+        ("trainer", "logger.save_dir", "elsewhere"),
         ("trainer", "callbacks", ["planted.Thing"]),
         ("trainer", "callbacks", '{"class_path": "planted.Thing"}'),
         ("data", "init_args", {"transform": "planted.Thing"}),
@@ -104,7 +113,7 @@ def test_a_checkpoint_never_decides_where_files_go(digits_run, tmp_path):
     logger = {"class_path": "lightning.pytorch.loggers.CSVLogger"}
 
     def redirect(content):
-        content["config"]["name"] = "../../target"
+        content["config"] |= {"name": "../../target", "output": "chosen", "config": "settings"}
         content["config"]["trainer"] |= {
             "default_root_dir": target,
             "callbacks": [saver | {"init_args": {"dirpath": target, "filename": target}}],
@@ -112,7 +121,8 @@ def test_a_checkpoint_never_decides_where_files_go(digits_run, tmp_path):
         }
 
     run_cli("fit --trainer.max_epochs 3 --pictures false --ckpt_path", edited(digits_run, redirect))
-    assert not list(tmp_path.glob("target*"))
+    run_cli("predict --ckpt_path edited.ckpt --input", make_image("a.png"))
+    assert not [*tmp_path.glob("target*"), *Path().glob("chosen")]
     data = MNIST(root=Path(target))
     data.avoid_writing_to_root()
     assert data.root == Path("data")

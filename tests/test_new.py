@@ -93,7 +93,8 @@ def test_installed_outside_the_checkout(source):
     call(programs / "project", "new", "birds", "--config", "photos")
     assert Path("birds/configs/photos.yaml").exists()
     if source == "wheel":
-        environment_with_our_libraries("birds/.venv")
+        linter = environment_with_our_libraries("birds/.venv") / "lint-imports"
+        linter.symlink_to(Path(sys.executable).with_name(linter.name))
         assert " passed" in call("scripts/test", cwd="birds")
         make_classes("pics", {"red": 5, "blue": 5})
         call("birds/scripts/run", *words(f"fit {TINY_NET} --data.root pics"))

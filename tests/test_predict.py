@@ -121,3 +121,8 @@ def test_scoring_another_folder_but_never_the_training_images(photos_run):
     assert results(photos_run)["test/acc/red"] == 1
     make_classes("task/train", {"red": 2, "green": 1})
     assert "no labelled test" in refusal("test --input task")
+
+
+def test_another_image_size_takes_effect(photos_run):
+    make_classes("new", {"orange": 2})
+    assert not torch.allclose(probabilities(""), probabilities("--data.image_size 96"), atol=1e-3)

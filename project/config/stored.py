@@ -5,6 +5,7 @@ import os
 import pkgutil
 import re
 from collections.abc import Iterator
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from lightning_utilities import apply_to_collection
 from project.errors import require
 from project.files import PACKAGE
 from project.training import hardware
+from project.training.options import Options
 from project.training.saved import Saved
 
 TRUSTED = (
@@ -25,12 +27,15 @@ TEXT = re.compile(
     r"name|monitor|net\.init_args\.(backbone|weights)"
     r"|data\.init_args\.(root|val_root|labels|label_names|label_column|group_column|classes)"
 )
+PARTS = ("data", "net", "model", "optimizer", "trainer")
+SETTINGS = {*PARTS, "seed_everything", *(field.name for field in fields(Options))}
 HARDWARE = ("accelerator", "devices", "num_nodes", "strategy", "precision", "sync_batchnorm")
 
 
 def stored_config(saved: Saved, user_layers: list[dict], flags: list[str], resuming: bool) -> dict:
     """The first layer of settings, under the user's files and flags."""
-    config, origin = copy.deepcopy(saved.content["config"]), saved.content["origin"]
+    config = {k: v for k, v in copy.deepcopy(saved.content["config"]).items() if k in SETTINGS}
+    origin = saved.content["origin"]
     trainer, run = config["trainer"], saved.run or Path("runs")
     in_cluster = {"WORLD_SIZE", "SLURM_NTASKS"} & os.environ.keys()
     same_hardware = origin["machine"] == hardware.describe_machine()
@@ -54,8 +59,8 @@ def stored_config(saved: Saved, user_layers: list[dict], flags: list[str], resum
 
 def is_harmless(key: str, text: str) -> bool:
     """Judged as a string, because jsonargparse imports first and checks types afterwards."""
-    if key in ("data", "net", "model", "optimizer", "trainer", "config"):
-        return False  # as text, these would name a file or a class
+    if key in PARTS or "?" in key:
+        return False  # as text, a part would name a file or a class
     is_word = re.fullmatch(r"[\w:-]*|[\w-]+(/[\w-]+)+|[\d.e+-]+|torch\.(b?float|u?int)\d+", text)
     if TEXT.fullmatch(key) or (is_word and not key.endswith("class_path")):
         return True
@@ -103,7 +108,8 @@ def moved(text: str, origin: dict[str, str]) -> str:
 def strings(value: Any, key: str = "") -> Iterator[tuple[str, str]]:
     if isinstance(value, dict):
         for name, item in value.items():
-            yield from strings(item, f"{key}.{name}".lstrip("."))
+            step = name if str(name).isidentifier() else "?"  # "logger.save_dir" would slip past
+            yield from strings(item, f"{key}.{step}".lstrip("."))
     elif isinstance(value, list | tuple):
         for item in value:
             yield from strings(item, key)

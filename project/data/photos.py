@@ -98,6 +98,11 @@ class Photos(ImageData):
     def read(self, split: str) -> Images | None:
         return self.found.get(split)
 
+    def restore(self, spec: dict[str, Any], seed: int) -> None:
+        size = self.image_size  # a flag may ask for another size than that of training
+        shape = spec["shape"] if self.transform else [3, size, size]
+        super().restore(spec | {"file_size": size, "shape": shape}, seed)
+
     def class_names(self, labels: list[str]) -> list[str]:
         return read_names(self.label_names, labels) if self.label_names else labels
 
