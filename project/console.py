@@ -1,5 +1,6 @@
 """Everything that is printed. With several processes, only the first one speaks."""
 
+import builtins
 import importlib
 import logging
 import os
@@ -44,7 +45,7 @@ def say_table(rows: Iterable[Sequence[object]], left: int = 1) -> None:
 
 def progress_bar(description: str, total: int, unit: str, initial: int = 0) -> tqdm:
     """A bar for terminals and notebooks. It leaves no trace, and stays out of log files."""
-    watched = sys.stdout.isatty() or "ipykernel" in sys.modules
+    watched = sys.stdout.isatty() or hasattr(builtins, "__IPYTHON__")
     hidden = not (watched and total and is_first_process())
     style = {"leave": False, "dynamic_ncols": True, "file": sys.stdout, "disable": hidden}
     return tqdm(desc=description, total=total, unit=unit, initial=initial, **style)

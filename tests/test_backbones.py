@@ -19,6 +19,7 @@ from helpers import (
 from test_resume import stop_at
 
 from project.nets.backbone import Backbone
+from project.training.history import History
 from project.training.saved import SafeFiles
 
 RUN = "runs/photos/version_0"
@@ -70,6 +71,7 @@ def test_a_frozen_backbone_is_not_rewritten_after_every_epoch(monkeypatch):
     monkeypatch.setattr(
         SafeFiles, "_write", lambda *args: (written.append(args[2].name), write(*args))
     )
+    monkeypatch.setattr(History, "merit", lambda self, row: row.get("epoch") == 2)
     run_cli(f"fit {TINY} --data.root pics --trainer.max_epochs 9")
     assert written == ["best.ckpt", "last.ckpt"]
     best, last = checkpoint(RUN, "best"), checkpoint(RUN)

@@ -174,3 +174,10 @@ def test_help(command, capsys):
         main([command, "--help"])
     assert stop.value.code == 0
     assert "--config" in capsys.readouterr().out
+
+
+def test_of_two_equal_scores_the_lower_loss_is_best(photos_run):
+    rows = epoch_rows(photos_run)
+    perfect = [row for row in rows if row["val/acc"] == 1]
+    assert len(perfect) > 1
+    assert results(photos_run)["val/loss"] == min(row["val/loss"] for row in perfect)

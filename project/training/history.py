@@ -40,11 +40,14 @@ class History(Callback):
         self.validated_step = -1
         self.unread: list[tuple[int, int, dict[str, Tensor]]] = []  # step, images, outputs
 
-    def is_better(self, row: Row) -> bool:
-        new, old = (each.get(self.monitor, math.nan) for each in (row, self.best or {}))
-        if math.isnan(old):
-            return not math.isnan(new)
-        return new < old if self.lower else new > old
+    def merit(self, row: Row) -> tuple[float, float]:
+        """Accuracy on a few hundred images often ties. The lower loss then wins."""
+        score, loss = row.get(self.monitor, math.nan), row.get("val/loss", math.inf)
+        return (
+            (-math.inf, -math.inf)
+            if math.isnan(score)
+            else (-score if self.lower else score, -loss)
+        )
 
     def on_train_start(self, trainer: Trainer, task: Any) -> None:
         self.started = time.monotonic() - self.elapsed
@@ -100,7 +103,8 @@ class History(Callback):
         if self.validated_step == trainer.global_step:  # else it scored earlier weights
             row |= self.validation
         self.rows.append(row | {"elapsed": round(time.monotonic() - self.started, 2)})
-        self.best = self.rows[-1] if self.is_better(row) else self.best
+        if self.merit(row) > self.merit(self.best or {}):
+            self.best = self.rows[-1]
         self.epoch_sums = {}
         self.write(trainer)
 
