@@ -84,7 +84,7 @@ def identity_conv(inputs: int, outputs: int) -> nn.Conv2d:
 class ShiftedNorm(nn.BatchNorm2d):
     """BatchNorm that learns only a shift, and learns it quickly."""
 
-    GAIN = 16  # multiplies the shift, and so its effective learning rate by 256
+    GAIN = 16.0  # multiplies the shift, and so its effective learning rate by 256
 
     def __init__(self, width: int) -> None:
         super().__init__(width)
