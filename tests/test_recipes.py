@@ -1,6 +1,8 @@
 """Every recipe, through the command line, on small files in each data set's own format."""
 
+import gzip
 import pickle
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -55,3 +57,18 @@ def test_lenet_is_the_tutorials(small_sets):
 
 def test_the_width_of_the_mlp_is_a_flag(small_sets):
     assert shapes("mnist_mlp", "--net.width 50") == [(50, 784), (50, 50), (10, 50)]
+
+
+def test_packed_files_under_another_root_serve_the_test_too(small_sets):
+    Path("elsewhere").mkdir()
+    for path in Path("data/MNIST/raw").iterdir():
+        Path("elsewhere", f"{path.name}.gz").write_bytes(gzip.compress(path.read_bytes()))
+    shutil.rmtree("data")
+    run_cli("fit --config mnist --data.root elsewhere --trainer.max_steps 1 --pictures false")
+    assert "test/acc" in run_cli("test")
+    assert not Path("data").exists()
+    Path("elsewhere/MNIST/raw/t10k-images-idx3-ubyte").unlink()
+    assert "test/acc" in run_cli(
+        "test --data.root elsewhere"
+    )  # named by the user, it is written to
+    assert not Path("data").exists()

@@ -15,7 +15,7 @@ from torch import nn
 
 from project.config import recipes
 from project.config.parser import Parser, raise_user_error_in
-from project.config.stored import stored_config
+from project.config.stored import stored_config, strings
 from project.console import short
 from project.data.module import ImageData
 from project.errors import require
@@ -91,8 +91,6 @@ class Experiment(LightningCLI):
         layers = self.layers
         if self.saved:
             layers = [stored_config(self.saved, layers, self.flags, self.resuming), *layers]
-            root = layers[0]["data"].get("init_args", {}).get("root")
-            self.stored_root = root and Path(root).expanduser().absolute()
         elif not any("data" in layer and "model" in layer for layer in layers):
             layers = [recipes.read_recipe(recipes.DEFAULT), *layers]  # the files only adjust it
         layers = last_optimizer_only(layers, self.flags)
@@ -146,7 +144,8 @@ class Experiment(LightningCLI):
         data = self.given["data"] or data
         if self.saved:
             data.restore(self.saved.content["spec"], self.saved.content["data"]["seed"])
-            if self.config.get("data.init_args.root") == self.stored_root:
+            named = [key for key, _ in strings(self.layers)] + self.flags
+            if not any(re.match(r"-*data\.(init_args\.)?root\b", name) for name in named):
                 data.avoid_writing_to_root()
         return data.spec
 

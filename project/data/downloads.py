@@ -30,13 +30,16 @@ class Archive:
     def is_unpacked(self, root: Path) -> bool:
         return all((root / self.folder / name).is_file() for name in self.files)
 
-    def read(self, root: Path, name: str) -> bytes:
+    def fetch(self, root: Path) -> None:
         if not self.is_unpacked(root):
             with writing(root):
                 (root / self.folder).mkdir(parents=True, exist_ok=True)
                 with FileLock(root / ".download.lock"):  # one process fetches, the others wait
                     if not self.is_unpacked(root):
                         self._unpack(root)
+
+    def read(self, root: Path, name: str) -> bytes:
+        self.fetch(root)
         path = root / self.folder / name
         content = path.read_bytes()
         require(md5(content) == self.files[name], damaged(path))

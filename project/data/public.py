@@ -61,6 +61,8 @@ class MNIST(PublicData):
     def read(self, split: str) -> Images | None:
         if split == "val":
             return None
+        for archive in self.archives:  # the test files too, so that they all lie under one root
+            archive.fetch(self.root)
         pixels, targets = (
             torch.frombuffer(bytearray(archive.read(self.root, *archive.files)), dtype=torch.uint8)
             for archive in (self.archives[:2] if split == "train" else self.archives[2:])
