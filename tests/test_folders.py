@@ -114,3 +114,8 @@ def test_names_stay_exactly_as_written():
     run_cli(f"fit {TINY} --trainer.max_epochs 1 --data.root", "写真 [1]")
     run_cli("predict --output out.csv --input", "写真 [1]")
     assert table("out.csv")[0] == ["path", "label", *names]
+
+
+def test_class_names_may_hold_the_words_train_and_test():
+    make_classes("pics", {"steam train": 2, "test tube": 2, "bus": 2})
+    assert photos().spec.classes == ["bus", "steam train", "test tube"]

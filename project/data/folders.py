@@ -97,7 +97,8 @@ def split_folders(root: Path) -> tuple[dict[str, Path], list[Path]]:
     classes = []
     # Training/ beside Testing/, or seg_train/ beside seg_test/, are splits too.
     guesses = {folder: split_in(folder.name) for folder in subfolders(root)}
-    is_divided = "train" in guesses.values() and len(set(guesses.values()) - {None}) > 1
+    trains = any(guess == "train" and subfolders(folder) for folder, guess in guesses.items())
+    is_divided = trains and len(set(guesses.values()) - {None}) > 1
     for folder in guesses:
         split = guesses[folder] if is_divided else SPLIT_NAMES.get(folder.name.lower())
         # With no folders inside, "train" is a vehicle and "valid" a verdict.
