@@ -12,6 +12,8 @@ if TYPE_CHECKING:
 
 __all__ = ["Run", "fit", "load"]
 
+atexit.register(gc.freeze)  # else Python looks for garbage among all of torch's objects at exit
+
 
 def __getattr__(name: str) -> Any:
     # torch takes seconds to import, so it waits for the first use.
@@ -21,9 +23,8 @@ def __getattr__(name: str) -> Any:
 
 
 def import_quickly(module: str) -> ModuleType:
-    """Looking for garbage among torch's objects takes a third of its import, and again at exit."""
+    """Looking for garbage among torch's objects takes a good part of its import."""
     warnings.filterwarnings("ignore", "IProgress not found")  # our bars need no notebook widgets
-    atexit.register(gc.freeze)
     was_enabled = gc.isenabled()
     gc.disable()
     try:

@@ -1,8 +1,6 @@
 """The record of a run: its curves in TensorBoard, and a row for each epoch in metrics.csv."""
 
 import copy
-import csv
-import io
 import math
 import time
 from typing import Any
@@ -13,6 +11,7 @@ from torch import Tensor
 
 from project.errors import UserError
 from project.files import write
+from project.reports.tables import to_csv
 from project.shapes import Batch
 from project.training import runs
 from project.training.folder import RunFolder, log_scalars
@@ -115,12 +114,9 @@ class History(Callback):
     def write(self, trainer: Trainer) -> None:
         if not trainer.is_global_zero:
             return
-        text = io.StringIO()
         names = sorted({name: 0 for row in self.rows for name in row}, key=lambda n: n == "elapsed")
-        writer = csv.DictWriter(text, names, lineterminator="\n")
-        writer.writeheader()
-        writer.writerows(self.rows)
-        write(self.folder.path / "metrics.csv", text.getvalue())
+        cells = [[row.get(name, "") for name in names] for row in self.rows]
+        write(self.folder.path / "metrics.csv", to_csv([names, *cells]))
         chosen = self.best if trainer.enable_validation else None
         runs.write_results(self.folder.path, chosen or self.rows[-1])
 
