@@ -3,12 +3,14 @@ import shutil
 from pathlib import Path
 
 import pytest
+import torch
 from helpers import TINY, make_classes, run_cli
 
 
 @pytest.fixture(autouse=True)
 def workdir(tmp_path, monkeypatch):
-    """Each test gets its own current folder and cache."""
+    """Each test gets its own current folder and cache, and the same random numbers."""
+    torch.manual_seed(0)
     (tmp_path / "work").mkdir()
     monkeypatch.chdir(tmp_path / "work")
     monkeypatch.setenv(

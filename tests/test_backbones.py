@@ -136,3 +136,13 @@ def test_real_pretrained_weights():
     published = timm.create_model("resnet18.a1_in1k", pretrained=True).conv1.weight
     assert torch.equal(checkpoint(RUN)["state_dict"]["net.body.conv1.weight"], published)
     assert results(RUN)["val/acc"] == 1
+
+
+def test_a_new_head_owes_nothing_to_the_seed(local_weights):
+    """Random weights outlived training on a few images, and some seeds took red for blue."""
+    tables = []
+    for seed in (1, 2):
+        flags = f"--net.weights weights.pth --seed_everything {seed} --trainer.precision 32"
+        run_cli(f"fit {TINY} --data.root pics --data.batch_size 64 {flags} --name {seed}seed")
+        tables.append([float(row["val/loss"]) for row in epoch_rows(f"runs/{seed}seed/version_0")])
+    assert tables[0] == pytest.approx(tables[1], rel=1e-3)

@@ -54,6 +54,8 @@ class Backbone(nn.Module):
         self.body = body
         self.standardize = Normalize([0.0] * width, [1.0] * width)  # set when the body is frozen
         self.head = nn.Linear(width, num_classes)
+        for parameter in self.head.parameters():  # a few images never train random weights away
+            nn.init.zeros_(parameter)
 
     def parameter_groups(self) -> list[dict[str, Any]]:
         body = {"params": self.body.parameters(), "start": self.warm_up}
