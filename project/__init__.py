@@ -30,5 +30,7 @@ def import_quickly(module: str) -> ModuleType:
     try:
         return importlib.import_module(f"{__name__}.{module}")
     finally:
+        gc.freeze()  # these two count the new objects as old, without looking at each
+        gc.unfreeze()
         if was_enabled:
             gc.enable()

@@ -1,6 +1,7 @@
 """Public data sets, downloaded on first use."""
 
 import pickle
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -110,9 +111,16 @@ class CIFAR10(PublicData):
             return None
         archive = self.archives[0]
         names = [name for name in archive.files if ("test" in name) == (split == "test")]
-        # Unpickling is safe here: `read` has checked that these are the official bytes.
-        parts = [pickle.loads(archive.read(self.root, name), encoding="latin1") for name in names]
-        planes = np.concatenate([part["data"] for part in parts]).reshape(-1, 3, 32, 32)
-        pixels = torch.from_numpy(np.stack([planes[:, colour] for colour in range(3)], axis=-1))
-        targets = torch.tensor([label for part in parts for label in part["labels"]])
-        return Images(pixels, targets, self.labels)
+        pixels = np.empty((len(names), 10_000, 32, 32, 3), np.uint8)
+
+        def unpack(name: str, out: np.ndarray) -> list[int]:
+            # Unpickling is safe here: `read` has checked that these are the official bytes.
+            part = pickle.loads(archive.read(self.root, name), encoding="bytes")
+            planes = part[b"data"].reshape(-1, 3, 32, 32)
+            np.stack([planes[:, colour] for colour in range(3)], axis=-1, out=out)
+            return part[b"labels"]
+
+        archive.fetch(self.root)  # here, where Ctrl-C can stop it
+        with ThreadPoolExecutor(2) as threads:
+            targets = torch.tensor(list(threads.map(unpack, names, pixels)))
+        return Images(torch.from_numpy(pixels).flatten(0, 1), targets.flatten(), self.labels)

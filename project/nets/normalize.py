@@ -23,4 +23,7 @@ class Normalize(nn.Module):
 
     def forward(self, inputs: Tensor) -> Tensor:
         per_channel = (-1,) + (1,) * (inputs.ndim - 2)
-        return (inputs - self.mean.view(per_channel)) / self.std.view(per_channel)
+        # Spread over one whole image first: a CPU is slow to repeat three numbers.
+        blank = torch.zeros_like(inputs[:1])
+        mean, std = blank + self.mean.view(per_channel), blank + self.std.view(per_channel)
+        return (inputs - mean).div_(std)

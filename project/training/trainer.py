@@ -11,11 +11,14 @@ from lightning.pytorch.plugins import CheckpointIO
 from lightning.pytorch.profilers import PassThroughProfiler
 from lightning.pytorch.strategies import DDPStrategy, SingleDeviceStrategy
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
+from lightning.pytorch.utilities.model_helpers import is_overridden
 
 from project.console import say
 from project.errors import UserError, first_line, require
 from project.training import hardware
 from project.training.cuda_graphs import GraphStrategy
+
+STEP_HOOKS = ("on_train_batch_", "on_before_", "on_after_")
 
 
 class NoProfiler(PassThroughProfiler):
@@ -23,6 +26,13 @@ class NoProfiler(PassThroughProfiler):
 
     def profile(self, action_name: str) -> Any:
         return contextlib.nullcontext()
+
+
+def skip_idle_hooks(callback: Callback) -> None:
+    """Calling every empty hook on every step slows a small net. Lightning skips a None."""
+    for hook in vars(Callback):
+        if hook.startswith(STEP_HOOKS) and not is_overridden(hook, callback):
+            setattr(callback, hook, None)
 
 
 def as_list(value: Any) -> list[Any]:
@@ -48,6 +58,8 @@ def make_trainer(
     defaults |= {"num_sanity_val_steps": 0, "benchmark": not flags.get("deterministic")}
     defaults |= {"profiler": NoProfiler()}
     options = defaults | {name: value for name, value in flags.items() if value is not None}
+    for callback in callbacks:
+        skip_idle_hooks(callback)
     callbacks = callbacks + as_list(flags.get("callbacks"))
     options |= {
         "callbacks": callbacks,
