@@ -15,6 +15,7 @@ import torch
 from benchmarks.timing import Timing, empty_cache, median, ours, script, timed
 from PIL import Image
 
+CALLER = Path.cwd()
 GPU = torch.cuda.is_available()
 WORKERS = [0, 2, *([4, 8, 12] if GPU else [])]
 
@@ -23,7 +24,7 @@ def row(job, our, peer_name=None, peer=None):
     def cells(timing):
         if timing is None:
             return ["", "", ""]
-        accuracy = "" if timing.accuracy is None else f"{timing.accuracy:.1%}"
+        accuracy = "" if timing.accuracy is None else f"{timing.accuracy:.2%}"
         memory = f"{timing.megabytes:.0f}" if timing.megabytes else ""
         return [f"{timing.seconds:.3g}", accuracy, memory]
 
@@ -163,10 +164,11 @@ def speedrun():
     empty_cache()
     fit, test = ours("fit --config cifar10_speedrun --data.root", options.data), ours("test")
     whole = Timing(fit.seconds + test.seconds, fit.megabytes, test.output)
-    os.environ["TORCHINDUCTOR_CACHE_DIR"] = os.environ["TRITON_CACHE_DIR"] = os.environ[
-        "XDG_CACHE_HOME"
-    ]
-    peer = options.record and timed(options.record, shell=True)
+    for compiler in ("TORCHINDUCTOR", "TRITON"):  # the record starts cold too
+        os.environ[f"{compiler}_CACHE_DIR"] = os.environ["XDG_CACHE_HOME"]
+    peer = options.record and timed(options.record, shell=True, cwd=CALLER)
+    if peer:
+        peer.megabytes = 0  # that was the shell's
     row("CIFAR-10 to 94%, whole commands, cold", whole, peer and "the record", peer)
     warm = script("ours", "warm_speedrun", options.data, 10)
     warm.seconds = warm.figure("warm")

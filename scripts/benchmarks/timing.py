@@ -26,10 +26,10 @@ class Timing:
         return self.figure("(?:accuracy|test/acc)")
 
 
-def timed(*command, shell=False):
+def timed(*command, **popen_options):
     with tempfile.TemporaryFile("w+") as log:
         started, peak = time.perf_counter(), 0
-        process = subprocess.Popen(list(map(str, command)), stdout=log, stderr=log, shell=shell)
+        process = subprocess.Popen(list(map(str, command)), stdout=log, stderr=log, **popen_options)
         while process.poll() is None:
             with contextlib.suppress(OSError, IndexError):  # Linux only
                 status = Path(f"/proc/{process.pid}/status").read_text()
