@@ -67,6 +67,26 @@ def stop_at(monkeypatch, line, step):
         assert "SIGINT" in refusal(line)
 
 
+@pytest.mark.parametrize("flags", ["", pytest.param(TWO, marks=slow)])
+def test_a_run_that_is_still_training_can_be_tested_but_not_resumed(monkeypatch, flags):
+    others = []
+
+    def meanwhile(self, trainer, *args):
+        if trainer.global_step == 8:
+            for line in (f"fit {flags} --ckpt_path {WHOLE}", "test"):
+                others.append(run_process(line, check=False))
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Progress, "on_train_batch_end", meanwhile)
+        run_cli(FIT)
+    resumed, tested = others
+    assert resumed.returncode == 1
+    assert f"Another fit is still training in {WHOLE}" in resumed.stderr
+    assert tested.returncode == 0
+    run_cli(f"fit --ckpt_path {WHOLE} --trainer.max_epochs 4")
+    assert len(epoch_rows(WHOLE)) == 4
+
+
 RANDOM = "--data.train_transform torchvision.transforms.v2.RandomVerticalFlip"
 
 

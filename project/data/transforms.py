@@ -18,8 +18,9 @@ from project.errors import require
 Transform = list[Callable] | Callable | None
 
 
-def as_list(transform: Transform) -> list[Callable]:
-    return transform if isinstance(transform, list) else [transform] if transform else []
+def as_list(given: Any) -> list[Any]:
+    """For settings that take one thing, several, or None."""
+    return list(given) if isinstance(given, list | tuple) else [given] if given else []
 
 
 def name_of(transform: Callable) -> str:

@@ -3,6 +3,7 @@
 import shutil
 import tempfile
 from collections.abc import Callable
+from contextlib import closing
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -60,7 +61,8 @@ def fit(
     if options.compile:
         task.net.compile()  # in place, so that the checkpoint's keys stay the same
     try:
-        trainer.fit(task, datamodule=data, ckpt_path=saved.path if saved else None)
+        with closing(folder):
+            trainer.fit(task, datamodule=data, ckpt_path=saved.path if saved else None)
     except BaseException:
         if folder.is_new and not trainer.global_step:
             shutil.rmtree(folder.path)

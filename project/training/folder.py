@@ -4,12 +4,14 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
+from filelock import FileLock, Timeout
 from lightning import Callback, Trainer
 from lightning.pytorch.loggers import TensorBoardLogger
 from lightning.pytorch.utilities import rank_zero_only
 from tensorboard.plugins.hparams.summary_v2 import hparams_pb
 
-from project.console import is_first_process
+from project.console import is_first_process, short
+from project.errors import UserError
 from project.files import write, writing
 from project.training import runs
 
@@ -23,6 +25,7 @@ class RunFolder(Callback):
         self.parent, self.existing, self.config, self.hparams = parent, existing, config, hparams
         self.path = existing or parent
         self.is_made = self.is_new = False
+        self.lock: FileLock | None = None
 
     def make(self) -> Path:
         if is_first_process() and not self.is_made:
@@ -31,9 +34,27 @@ class RunFolder(Callback):
             with writing(self.path):
                 self.path.mkdir(exist_ok=True)
                 tempfile.TemporaryFile(dir=self.path).close()  # find out now if it is read-only
+            if self.config:  # a fit; testing a run that is still training does no harm
+                self._claim()
             if not (self.path / "config.yaml").exists():  # a resume waits until it has saved
                 self.write_config()
         return self.path
+
+    def _claim(self) -> None:
+        """Two fits in one folder would overwrite each other's checkpoints."""
+        # A soft lock would outlive a kill, and then stand in the way of the resume.
+        self.lock = FileLock(self.path / ".lock", blocking=False, fallback_to_soft=False)
+        try:
+            self.lock.acquire()
+        except Timeout:
+            complaint = f"Another fit is still training in {short(self.path)}. Stop it first."
+            raise UserError(complaint) from None
+        except OSError:
+            self.lock = None  # some cluster file systems have no locks
+
+    def close(self) -> None:
+        if self.lock:
+            self.lock.release()
 
     def write_config(self) -> None:
         if self.config and is_first_process():

@@ -14,6 +14,7 @@ from lightning.pytorch.utilities.exceptions import MisconfigurationException
 from lightning.pytorch.utilities.model_helpers import is_overridden
 
 from project.console import say
+from project.data.transforms import as_list
 from project.errors import UserError, first_line, require
 from project.training import hardware
 from project.training.cuda_graphs import GraphStrategy
@@ -33,10 +34,6 @@ def skip_idle_hooks(callback: Callback) -> None:
     for hook in vars(Callback):
         if hook.startswith(STEP_HOOKS) and not is_overridden(hook, callback):
             setattr(callback, hook, None)
-
-
-def as_list(value: Any) -> list[Any]:
-    return list(value) if isinstance(value, list | tuple) else [value] if value else []
 
 
 def is_one_process(flags: dict[str, Any]) -> bool:
