@@ -30,14 +30,33 @@ def on_any_cpu(monkeypatch):
 def test_widened_filters_give_the_same_maps_and_gradients(shape, kernel, widened, layout):
     conv, pool = nn.Conv2d(shape[1], 6, kernel).double(), nn.MaxPool2d(2)
     images = torch.randn(shape).double().contiguous(memory_format=layout).requires_grad_()
-    assert conv_pool.is_worth_widening(conv, images) == widened
     found, expected = conv_pool.conv_pool(conv, pool, images), pool(conv(images))
+    assert (found.grad_fn.name() != expected.grad_fn.name()) == widened
     torch.testing.assert_close(found, expected)
     inputs, upstream = [images, *conv.parameters()], torch.randn_like(expected)
     torch.testing.assert_close(
         torch.autograd.grad(found, inputs, upstream),
         torch.autograd.grad(expected, inputs, upstream),
     )
+
+
+@pytest.mark.parametrize(
+    ("changes", "pool"),
+    [
+        ({"padding": 2}, nn.MaxPool2d(2)),
+        ({"padding": "same"}, nn.MaxPool2d(2)),
+        ({"stride": 2}, nn.MaxPool2d(2)),
+        ({"dilation": 2}, nn.MaxPool2d(2)),
+        ({"groups": 3}, nn.MaxPool2d(2)),
+        ({"bias": False}, nn.MaxPool2d(2)),
+        ({}, nn.MaxPool2d(2, 1)),
+        ({}, nn.MaxPool2d(3)),
+        ({}, nn.AvgPool2d(2)),
+    ],
+)
+def test_layers_that_a_user_has_changed_do_what_they_say(changes, pool):
+    conv, images = nn.Conv2d(3, 6, 5, **changes), torch.randn(32, 3, 32, 32)
+    torch.testing.assert_close(conv_pool.conv_pool(conv, pool, images), pool(conv(images)))
 
 
 @pytest.mark.parametrize("layer", ["conv1", "pool"])

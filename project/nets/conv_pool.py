@@ -11,18 +11,18 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 HAS_AVX512 = torch.backends.cpu.get_cpu_capability() == "AVX512"  # with AVX2 nothing is gained
+PLAIN_POOL = repr(nn.MaxPool2d(2))
 
 
-def conv_pool(conv: nn.Conv2d, pool: nn.MaxPool2d, images: Tensor) -> Tensor:
-    """pool(conv(images)), for a convolution without padding and a pooling of 2x2."""
-    is_watched = any(layer._forward_hooks or layer._forward_pre_hooks for layer in (conv, pool))
-    if is_watched or not is_worth_widening(conv, images):  # widening would skip the hooks
+def conv_pool(conv: nn.Conv2d, pool: nn.Module, images: Tensor) -> Tensor:
+    """The same as pool(conv(images))."""
+    if not (is_worth_widening(conv, images) and can_widen(conv, pool, images)):
         return pool(conv(images))
-    assert conv.bias is not None
     positions = copy_positions(conv.weight.shape)
     filters = F.pad(conv.weight.flatten(), (1, 0)).index_select(0, positions.flatten())
     filters = filters.view(positions.shape).permute(0, 3, 1, 2)
-    maps = F.conv2d(images, filters, conv.bias.repeat(8), stride=(2, 4))
+    bias = None if conv.bias is None else conv.bias.repeat(8)
+    maps = F.conv2d(images, filters, bias, stride=(2, 4))
     count, _, height, width = maps.shape
     # With channels last, none of the reshaping below copies anything.
     windows = maps.permute(0, 2, 3, 1).reshape(count, height * width, 4, -1).permute(0, 3, 1, 2)
@@ -31,11 +31,20 @@ def conv_pool(conv: nn.Conv2d, pool: nn.MaxPool2d, images: Tensor) -> Tensor:
 
 
 def is_worth_widening(conv: nn.Conv2d, images: Tensor) -> bool:
+    """With fewer images, copying the filters costs more than it saves."""
     is_training = conv.training and torch.is_grad_enabled() and not torch.compiler.is_compiling()
-    if not (HAS_AVX512 and images.is_cpu and is_training):
-        return False
-    fits = (images.shape[3] - conv.kernel_size[1] + 1) % 4 == 0
-    return fits and len(images) >= 32  # else copying the filters costs more than it saves
+    return HAS_AVX512 and images.is_cpu and is_training and len(images) >= 32
+
+
+def can_widen(conv: nn.Conv2d, pool: nn.Module, images: Tensor) -> bool:
+    return (
+        type(conv) is nn.Conv2d
+        and conv.out_channels <= 6
+        and (conv.stride, conv.padding, conv.dilation, conv.groups) == ((1, 1), (0, 0), (1, 1), 1)
+        and (images.shape[3] - conv.kernel_size[1] + 1) % 4 == 0
+        and repr(pool) == PLAIN_POOL
+        and not any(layer._forward_hooks or layer._forward_pre_hooks for layer in (conv, pool))
+    )
 
 
 @cache
