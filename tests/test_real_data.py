@@ -2,8 +2,18 @@
 
 import pytest
 from helpers import results, run_cli, table
+from torchvision import datasets
+
+from project.data.public import CIFAR10
 
 pytestmark = pytest.mark.slow
+
+
+@pytest.mark.parametrize("split", ["train", "test"])
+def test_cifar10_is_read_as_torchvision_reads_it(real_data, split):
+    ours, theirs = CIFAR10(real_data).read(split), datasets.CIFAR10(real_data, split == "train")
+    assert (ours.source.numpy() == theirs.data).all()
+    assert ours.targets.tolist() == theirs.targets
 
 
 @pytest.mark.parametrize(

@@ -17,6 +17,7 @@ from project.data.downloads import md5
 @pytest.fixture
 def small_sets(monkeypatch):
     rng = np.random.default_rng(0)
+    monkeypatch.setattr(public.CIFAR10, "images_per_file", 20)
     for archive in public.MNIST.archives + public.FashionMNIST.archives + public.CIFAR10.archives:
         for name in archive.files:
             if "images" in name:
@@ -25,7 +26,7 @@ def small_sets(monkeypatch):
                 content = bytes(8) + bytes(range(10)) * 6
             else:
                 pixels = rng.integers(0, 256, (20, 3072), np.uint8)
-                content = pickle.dumps({"data": pixels, "labels": list(range(10)) * 2})
+                content = pickle.dumps({b"data": pixels, b"labels": list(range(10)) * 2})
             path = Path("data", archive.folder, name)
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes(content)

@@ -94,6 +94,7 @@ class CIFAR10(PublicData):
         *("airplane", "automobile", "bird", "cat", "deer"),
         *("dog", "frog", "horse", "ship", "truck"),
     ]
+    images_per_file = 10_000
     archives: ClassVar = [
         Archive(
             datasets.CIFAR10.url,
@@ -111,7 +112,7 @@ class CIFAR10(PublicData):
             return None
         archive = self.archives[0]
         names = [name for name in archive.files if ("test" in name) == (split == "test")]
-        pixels = np.empty((len(names), 10_000, 32, 32, 3), np.uint8)
+        pixels = np.empty((len(names), self.images_per_file, 32, 32, 3), np.uint8)
 
         def unpack(name: str, out: np.ndarray) -> list[int]:
             # Unpickling is safe here: `read` has checked that these are the official bytes.
