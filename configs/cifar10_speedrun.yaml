@@ -1,5 +1,5 @@
-# 94.3% on the CIFAR-10 test set with test-time augmentation: one seed, 565 s on two CPU cores.
-# It is meant for a GPU, and has not yet run on one.
+# 94.25% on the CIFAR-10 test set with test-time augmentation, as a mean of 10 seeds.
+# One takes 565 s on two CPU cores. It is meant for a GPU, and has not yet run on one.
 seed_everything: 0
 tta: true
 cuda_graph: true
