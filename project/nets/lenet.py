@@ -22,10 +22,9 @@ class LeNet(nn.Module):
         self.fc3 = nn.Linear(84, num_classes)
 
     def forward(self, images: Tensor) -> Tensor:
+        x = self.normalize(images)
         # Pooling before ReLU gives the same result as after it, with a quarter of the work.
-        x = F.relu(
-            conv_pool(self.conv1, self.pool, self.normalize(images))
-        )  # [N, 6, 14, 14] at 32 px
+        x = F.relu(conv_pool(self.conv1, self.pool, x))  # [N, 6, 14, 14] at 32 px
         x = F.relu(self.pool(self.conv2(x)))  # [N, 16, 5, 5]
         x = F.relu(self.fc1(x.flatten(1)))
         return self.fc3(F.relu(self.fc2(x)))
