@@ -2,24 +2,30 @@
 
 import base64
 import html
+import inspect
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any, Literal
 
+from lightning import LightningModule, Trainer
 from torch import nn
 from torch.optim import Optimizer
+from torch.utils.data import Dataset
 
-from project.config import given
-from project.config.experiment import Experiment
-from project.console import quiet_libraries, say, short
-from project.data.inputs import as_sources
-from project.data.transforms import as_list
+from project import given
+from project.commands._inference import as_image_task, predictions
+from project.console import say, short
+from project.data.module import ImageData
+from project.engine import evaluation, fitting, runs
+from project.engine.experiment import Experiment
+from project.engine.job import Job, Options
+from project.engine.loaders import Loaders, file_transform_of
+from project.engine.trainer import quiet_libraries
 from project.errors import require
-from project.training import evaluation, fitting, runs
-from project.training.job import Job
-from project.training.options import Options
+from project.files.inputs import as_sources
+from project.files.transforms import as_list
 
 
 @dataclass(repr=False)
@@ -32,22 +38,22 @@ class Run:
 
     @property
     def net(self) -> nn.Module:
-        return self.jobs[0].task.net
+        task = self.jobs[0].task
+        return task if given.is_own(task) else task.net
 
     def test(self, data: Any = None) -> dict[str, float]:
         """Score a DataLoader, Dataset, folder or DataModule; left out, the run's own test set."""
         require(len(self.jobs) == 1, "This is a crossval. Load one of its folds to test it.")
-        job = self.jobs[0]
         with quiet_libraries():
-            if data is not None:
-                job = replace(job, data=given.test_data(data, job.data))
+            job = self.jobs[0] if data is None else given.on_test_data(self.jobs[0], data)
             return evaluation.evaluate(job, "test", self.dir)[0]
 
     def predict(self, images: Any) -> list[Any]:
         """One result for each path, PIL image or array. A folder stands for the images in it."""
         with quiet_libraries():
             sources = as_sources(images)
-            return list(evaluation.predict(self.jobs, sources)) if sources else []
+            jobs = [as_image_task(job, own_step=True) for job in self.jobs]
+            return list(predictions(jobs, sources)) if sources else []
 
     def __repr__(self) -> str:
         return f"Run({short(self.dir)!r})"
@@ -62,7 +68,7 @@ class Run:
 
 def fit(
     net: nn.Module | str,
-    train: Any,
+    train: Any = None,
     val: Any = None,
     criterion: Callable | None = None,
     optimizer: Optimizer | Callable | None = None,
@@ -71,12 +77,13 @@ def fit(
     name: str | None = None,
     out: str | Path = "runs",
     resume: str | Path | None = None,
+    lr_scheduler: Any = None,
     **trainer_options: Any,
 ) -> Run:
     """Train a net in place, and leave it with its best weights.
 
     Args:
-        net: Any nn.Module, or the name of a timm model, which gets a new head on a frozen body.
+        net: Any LightningModule or nn.Module, or the name of a timm model to put a new head on.
         train: A DataLoader, a Dataset, a folder with one subfolder per class, or a DataModule.
         val: The same. Left out, a folder or a DataModule still holds some images back.
         criterion: The loss. Left out, cross-entropy.
@@ -86,38 +93,46 @@ def fit(
         name: The run goes to out/name/version_N. Left out, the net's name.
         out: The folder for all runs.
         resume: A run folder or checkpoint to go on from.
+        lr_scheduler: A scheduler of that optimizer, or a function from an optimizer to one.
         trainer_options: The Trainer's arguments. Also batch_size and image_size for a Dataset or
             folder, and monitor, patience, tta, pictures, compile and cuda_graph.
     """
-    options = {
-        f.name: trainer_options.pop(f.name) for f in fields(Options) if f.name in trainer_options
-    }
-    sizes = {
-        k: trainer_options.pop(k) for k in ("batch_size", "image_size") if k in trainer_options
-    }
+
+    def take(names: Any) -> dict[str, Any]:
+        return {name: trainer_options.pop(name) for name in names if name in trainer_options}
+
+    options, sizes = take(f.name for f in fields(Options)), take(["batch_size", "image_size"])
     require("lr" not in trainer_options, "Set the rate with optimizer=AdamW(net.parameters(), lr).")
-    plain = {k: v for k, v in trainer_options.items() if isinstance(v, str | int | float)}
+    unknown = ", ".join(trainer_options.keys() - inspect.signature(Trainer).parameters)
+    remedy = "A scheduler is lr_scheduler=, and metrics are logged by a LightningModule."
+    require(not unknown, f"Neither fit nor Lightning's Trainer takes {unknown}. {remedy}")
+    plain = take([k for k, v in trainer_options.items() if isinstance(v, str | int | float)])
     name = name or (net.split("/")[-1] if isinstance(net, str) else type(net).__name__)
     trainer = {"max_epochs": epochs, "default_root_dir": str(out)} | plain
 
     with quiet_libraries():
         saved = runs.open_run(Path(resume), to_resume=True)[0] if resume else None
-        data, data_settings = given.training_data(train, val, sizes, saved)
-        layer = given.model_settings(net, data, own_optimizer=optimizer is not None)
+        data, data_settings = given.training_data(net, train, val, sizes, saved)
+        layer, spec = given.model_settings(net, data)
+        if optimizer and layer["model"]:  # the caller's rate stays as they set it
+            layer["model"]["init_args"]["schedule"], layer["optimizer"] = "constant", None
         layer |= {"data": data_settings, "trainer": trainer, "name": name, "save": save, **options}
-        experiment = Experiment([layer], saved=saved, resuming=True)
-        job = experiment.job(net if isinstance(net, nn.Module) else None, data)
-        job.flags |= {k: v for k, v in trainer_options.items() if k not in plain}
-        job.use_criterion(criterion)
-        if optimizer:
-            job.task.optimizer = given.optimizer_factory(optimizer, job.task.net)
+        experiment = Experiment([layer | {"seed_everything": False}], saved=saved, resuming=True)
+        job = experiment.job(None if isinstance(net, str) else net, data, spec)
+        job.flags |= trainer_options
+        given.use_criterion(job, criterion)
+        given.use_optimizer(job.task, optimizer, lr_scheduler)
+        if isinstance(data, ImageData) and data.transform and job.spec:
+            # A checkpoint cannot hold code, so `load` will ask for it.
+            job.spec.own_preprocessing, job.file_transform = True, data.transforms("predict")
+        elif isinstance(train, Dataset) and not given.is_own(net):
+            job.file_transform = file_transform_of(Loaders(train=train, val=val))
         history = fitting.fit(job, lambda run: f"Go on with resume={short(run)!r}.")
 
-        folder = history.folder.path
-        job.saved = None
+        folder, job.saved = history.folder.path, None
         if save != "none" and (folder / "checkpoints").exists():
             job.saved = runs.open_run(folder)[0]
-            job.saved.load_into(job.task.net)
+            job.saved.load_into(job.task)
         job.task.eval()
         job.flags["callbacks"] = None  # they were for training
         say(f"\nRun folder: {short(folder)}")
@@ -134,27 +149,25 @@ def load(
 
     Args:
         run: Its path.
-        net: For a net of your own: a new one of the same kind, which gets the saved weights.
+        net: For a net or LightningModule of your own: a new one, which gets the saved weights.
         transform: If your own code prepared the training images: the same, from a PIL image.
         criterion: If you trained with your own loss: the same, for test/loss.
     """
     with quiet_libraries():
         checkpoints = runs.open_run(Path(run))
-        require(
-            net is None or len(checkpoints) == 1, "A net can take the weights of only one fold."
-        )
-        for saved in checkpoints if net is not None else []:
-            saved.content["config"]["net"] = None  # so its class need not be trusted or imported
-        jobs = [
-            Experiment([{"seed_everything": False}], saved=saved).job(net) for saved in checkpoints
-        ]
+        require(net is None or len(checkpoints) == 1, "A net takes the weights of only one fold.")
+        replaced = (
+            ["net", "model"] if isinstance(net, LightningModule) else ["net"]
+        )  # so not imported
+        layer = dict.fromkeys(replaced if net is not None else []) | {"seed_everything": False}
+        jobs = [Experiment([layer], saved=saved).job(net) for saved in checkpoints]
     for job in jobs:
-        job.use_criterion(criterion)
-        job.data.file_transform = as_list(transform) or job.data.file_transform
+        given.use_criterion(job, criterion)
+        job.file_transform = as_list(transform)
         job.task.eval()
     first = checkpoints[0]
     last = first.run and first.run / "checkpoints" / "last.ckpt"
-    rows = runs.open_run(last)[0].rows if last and last.exists() else first.rows
+    rows = (runs.open_run(last)[0] if last and last.exists() else first).history["rows"]
     folder = Path(run) if Path(run).is_dir() else first.run or first.path.parent
     return Run(folder, as_columns(rows), jobs)
 

@@ -3,7 +3,7 @@
 import argparse
 import ast
 import errno
-import gc
+import importlib
 import io
 import os
 import sys
@@ -11,9 +11,8 @@ import threading
 from collections.abc import Sequence
 from pathlib import Path
 
-from project import import_quickly
+from project import PACKAGE
 from project.errors import UserError
-from project.files import PACKAGE
 
 DISK_ERRORS = (errno.ENOSPC, errno.EROFS, errno.EFBIG, getattr(errno, "EDQUOT", errno.ENOSPC))
 
@@ -41,10 +40,10 @@ def main(arguments: Sequence[str] | None = None) -> None:
         sys.stdout.reconfigure(errors="backslashreplace")
     threading.excepthook = quiet_about_the_disk
     try:
-        launch = import_quickly("config.launch").launch
-        command = getattr(import_quickly(f"commands.{name}"), name)
-        gc.freeze()
-        launch(command, list(arguments[1:]))
+        from project.engine.launch import launch  # only now, as it imports torch
+
+        module = importlib.import_module(f"{PACKAGE.name}.commands.{name}")
+        launch(vars(module)[name], list(arguments[1:]))
     except UserError as error:
         fail(str(error) if error.exit_code != 1 else f"error: {error}", error.exit_code)
     except KeyboardInterrupt:

@@ -2,7 +2,6 @@
 
 import builtins
 import importlib
-import logging
 import os
 import shlex
 import shutil
@@ -10,19 +9,16 @@ import subprocess
 import sys
 import sysconfig
 import tomllib
-import warnings
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from types import ModuleType
 
-from lightning.pytorch.utilities import rank_zero_only
-from lightning.pytorch.utilities.warnings import PossibleUserWarning
+from lightning_utilities.core.rank_zero import rank_zero_only
 from rich.cells import cell_len
 from tqdm import tqdm
 
+from project import PACKAGE, TEMPLATE
 from project.errors import UserError
-from project.files import PACKAGE, TEMPLATE
 
 
 def is_first_process() -> bool:
@@ -77,22 +73,3 @@ def import_extra(module: str, extra: str) -> ModuleType:
         extras = next(s for s in settings.values() if "optional-dependencies" in s)
         install = shell_line("install", *extras["optional-dependencies"][extra], tool="pip")
         raise UserError(f"This command needs {module}. Install it with:\n  {install}") from error
-
-
-@contextmanager
-def quiet_libraries() -> Iterator[None]:
-    """Hide tips, adverts, and warnings that one library gives about another."""
-    levels = {"lightning.pytorch": logging.WARNING, "lightning.fabric": logging.WARNING}
-    levels |= {"huggingface_hub": logging.ERROR}
-    before = {name: logging.getLogger(name).level for name in levels}
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", PossibleUserWarning)
-        for category in (FutureWarning, DeprecationWarning):
-            warnings.filterwarnings("ignore", category=category, module="lightning|torch|copyreg")
-        for name, level in levels.items():
-            logging.getLogger(name).setLevel(level)
-        try:
-            yield
-        finally:
-            for name, level in before.items():
-                logging.getLogger(name).setLevel(level)

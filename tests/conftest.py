@@ -1,10 +1,16 @@
 import os
+import pickle
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from helpers import TINY, make_classes, run_cli
+from torchvision import datasets
+from torchvision.datasets.utils import calculate_md5
+
+from project.data import public
 
 
 @pytest.fixture(autouse=True)
@@ -48,3 +54,32 @@ def real_data():
     if "REAL_DATA" not in os.environ:
         pytest.skip("set REAL_DATA to a folder with the real data sets")
     return Path(os.environ["REAL_DATA"])
+
+
+COUNT = 100
+
+
+def pictures(channels, side):
+    """Each class is a square of its own size and colour, so that a recipe can learn it."""
+    pixels = np.random.default_rng(0).integers(0, 30, (COUNT, channels, side, side), np.uint8)
+    for n, image in enumerate(pixels):
+        image[0, : 4 + n % 10 * 2, : 4 + n % 10 * 2] = 255
+    return pixels
+
+
+@pytest.fixture
+def small_sets(monkeypatch):
+    def written(name, content):
+        Path("data", name).parent.mkdir(parents=True, exist_ok=True)
+        Path("data", name).write_bytes(content)
+        return calculate_md5(Path("data", name))
+
+    images = np.array([2051, COUNT, 28, 28], ">i4").tobytes() + pictures(1, 28).tobytes()
+    labels = np.array([2049, COUNT], ">i4").tobytes() + bytes(range(10)) * (COUNT // 10)
+    for kind in (public.MNIST, public.FashionMNIST):
+        sums = [written(name, images if "images" in name else labels) for name in kind.files]
+        monkeypatch.setattr(kind, "checksums", sums)
+    part = {"data": pictures(3, 32).reshape(COUNT, -1), "labels": list(range(10)) * (COUNT // 10)}
+    for listed, name in (("train_list", "data_batch_1"), ("test_list", "test_batch")):
+        checksum = written(f"cifar-10-batches-py/{name}", pickle.dumps(part))
+        monkeypatch.setattr(datasets.CIFAR10, listed, [[name, checksum]])

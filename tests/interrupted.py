@@ -5,8 +5,8 @@ import signal
 import sys
 
 from project.cli import main
-from project.training.progress import Progress
-from project.training.stopping import Interruptions
+from project.engine.progress import Progress
+from project.engine.stopping import Interruptions
 
 name, hook, step, *arguments = sys.argv[1:]
 original = getattr(Progress, hook)

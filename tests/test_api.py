@@ -15,6 +15,7 @@ from helpers import (
     run_cli,
     run_process,
 )
+from matplotlib.figure import Figure
 from own_code import Shades
 from PIL import Image
 from torch import nn
@@ -25,8 +26,8 @@ from torchvision.transforms.functional import to_tensor
 
 from project import fit, load
 from project.data.digits import Digits
-from project.data.loaders import Loaders
 from project.errors import Stopped, UserError
+from project.reports import grids
 
 QUIET = {"pictures": False}
 
@@ -59,11 +60,6 @@ class Module(lightning.LightningDataModule):
 
     def test_dataloader(self):
         return loader(shuffle=False)
-
-
-@pytest.fixture(autouse=True)
-def seed():
-    torch.manual_seed(0)
 
 
 def test_importing_does_not_load_torch():
@@ -162,9 +158,9 @@ class Interrupt(lightning.Callback):
 
 
 @pytest.mark.parametrize(
-    ("data", "options", "steps"), [(loader(), {}, 18), (Shades(), {"batch_size": 8}, 15)]
+    ("data", "options", "steps"), [(loader(), {}, 15), (Shades(), {"batch_size": 8}, 15)]
 )
-def test_a_resume_restarts_the_epoch_only_with_a_dataloader(data, options, steps):
+def test_a_resume_goes_on_within_the_epoch(data, options, steps):
     with pytest.raises(Stopped, match="resume='runs/Notebook/version_0'"):
         fit(Notebook(), data, epochs=3, callbacks=[Interrupt()], **options, **QUIET)
     run = fit(Notebook(), data, epochs=3, resume="runs/Notebook/version_0", **options, **QUIET)
@@ -172,11 +168,17 @@ def test_a_resume_restarts_the_epoch_only_with_a_dataloader(data, options, steps
     assert checkpoint("runs/Notebook/version_0")["global_step"] == steps
 
 
-def test_a_shuffling_loaders_mistakes_are_the_right_images():
-    shuffling = DataLoader(Shades(tensors=True), 8, True, generator=torch.Generator())
-    data = Loaders({"test": shuffling})
-    seen = torch.cat([batch.images for batch in data.repeatably("test")])
-    assert torch.equal(data.fetch("test", torch.tensor([31, 2])).images, seen[[31, 2]])
+def test_a_shuffling_loaders_mistakes_are_the_right_images(monkeypatch):
+    shown = []
+    monkeypatch.setattr(grids, "captioned", lambda *args: shown.append(args) or Figure())
+    net = nn.Sequential(nn.Flatten(), nn.Linear(400, 2))
+    run = fit(net, loader(), epochs=1)
+    nn.init.zeros_(net[1].weight), net[1].bias.data.copy_(torch.tensor([0, 1]))  # always light
+    run.test(loader(shuffle=True))
+    images, captions, _ = shown[-1]
+    assert len(images) == 18
+    assert all(caption.startswith("true: dark") for caption in captions)
+    assert images.max() < 0.5
 
 
 def test_clear_errors():
@@ -184,8 +186,6 @@ def test_clear_errors():
         fit(Notebook(), Digits())
     with pytest.raises(UserError, match="another net"):
         fit(Notebook(), loader(), optimizer=torch.optim.SGD(nn.Linear(1, 1).parameters()))
-    with pytest.raises(UserError, match="one device"):
-        fit(Notebook(), loader(), accelerator="cpu", devices=2)
     with pytest.raises(UserError, match="two tensors"):
         fit(Notebook(), DataLoader([1, 2, 3]))
 

@@ -18,9 +18,9 @@ from helpers import (
 )
 from test_resume import stop_at
 
+from project.engine.ranking import Ranking
+from project.engine.saved import SafeFiles
 from project.nets.backbone import Backbone
-from project.training.history import History
-from project.training.saved import SafeFiles
 
 RUN = "runs/photos/version_0"
 
@@ -51,7 +51,7 @@ def test_each_image_goes_through_the_backbone_once(monkeypatch):
     counts, features = [], Backbone.features
 
     def spy(self, images):
-        counts.append(len(images) if self.head.training or len(images) > 2 else 0)  # no dry runs
+        counts.append(len(images) if images.any() else 0)  # no dry runs
         return features(self, images)
 
     monkeypatch.setattr(Backbone, "features", spy)
@@ -71,7 +71,7 @@ def test_a_frozen_backbone_is_not_rewritten_after_every_epoch(monkeypatch):
     monkeypatch.setattr(
         SafeFiles, "_write", lambda *args: (written.append(args[2].name), write(*args))
     )
-    monkeypatch.setattr(History, "merit", lambda self, row: row.get("epoch") == 2)
+    monkeypatch.setattr(Ranking, "merit", lambda self, row: row.get("epoch") == 2)
     run_cli(f"fit {TINY} --data.root pics --trainer.max_epochs 9")
     assert written == ["best.ckpt", "last.ckpt"]
     best, last = checkpoint(RUN, "best"), checkpoint(RUN)

@@ -1,28 +1,38 @@
 from collections import Counter
 from types import SimpleNamespace
+from unittest.mock import patch
 
 import numpy as np
+import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from project.data import order, splits
 from project.data.augment import Augment
-from project.data.batches import Fetcher, TrainingBatches
 from project.data.digits import Digits
 from project.data.images import Images
+from project.data.module import ImageData
+from project.engine import batches
+from project.files import splits
+from project.nets.normalize import Normalize
 
 seeded = settings(derandomize=True, deadline=None, database=None, max_examples=150)
 
 
+def numbered(count, batch_size):
+    """A loader's first arguments, for images whose targets are their own ids."""
+    ids = torch.arange(count)
+    return torch.zeros(count, 1), ids, ids, batch_size, 0, torch.device("cpu")
+
+
 def epoch(count, batch_size, rank, processes, done=0, number=0):
-    trainer = SimpleNamespace(global_rank=rank, world_size=processes, current_epoch=number)
+    trainer = SimpleNamespace(current_epoch=number, overfit_batches=0)
     trainer.fit_loop = SimpleNamespace(batch_idx=done - 1)
-    images = Images(None, torch.zeros(count, dtype=torch.long))
-    fetcher = Fetcher(lambda ids, seed: ids.tolist())
-    batches = TrainingBatches(images, fetcher, trainer, 0, batch_size, False, 7, torch.tensor(0))
-    seen = [(ids, float(torch.rand(()))) for ids in batches]
-    assert len(seen) == len(batches) - done
+    drawing = lambda batch, *_: batch, False, 7, trainer
+    loader = batches.TrainingBatches(*numbered(count, batch_size), *drawing)
+    with patch.object(batches, "processes", lambda: (rank, processes)):
+        seen = [(batch.targets.tolist(), float(torch.rand(()))) for batch in loader]
+        assert len(seen) == len(loader) - done
     return seen
 
 
@@ -51,27 +61,37 @@ def test_each_epoch_has_its_own_order():
 @given(st.integers(1, 90), st.integers(1, 20), st.integers(1, 5))
 def test_evaluation_has_the_same_batches_on_any_number_of_processes(count, batch_size, processes):
     ids = torch.arange(count)
-    shards = [order.evaluation_batches(ids, batch_size, n, processes) for n in range(processes)]
+    shards = []
+    for rank in range(processes):
+        with patch.object(batches, "processes", lambda rank=rank: (rank, processes)):
+            shards.append([each.targets for each in batches.Batches(*numbered(count, batch_size))])
     assert len({len(shard) for shard in shards}) == 1
     dealt = {tuple(batch.tolist()) for shard in shards for batch in shard}
     assert dealt == {tuple(batch.tolist()) for batch in ids.split(batch_size)}
 
 
+class Given(ImageData):
+    def __init__(self, images, **kwargs):
+        super().__init__(val_fraction=0, **kwargs)
+        self.given = images
+
+    def read(self, split):
+        return self.given
+
+
 def test_balance_draws_classes_evenly():
     targets = torch.tensor([0] * 1900 + [1] * 100)
-    drawn = order.shuffled(torch.arange(2000), targets, balance=True, seed=0)
-    assert 900 < targets[drawn].sum() < 1100
+    data = Given(Images(torch.zeros(2000, 1, 1, 1), targets, ["a", "b"]), balance=True)
+    assert 900 < sum(batch.targets.sum() for batch in data.train_dataloader()) < 1100
 
 
 @seeded
 @given(st.lists(st.tuples(st.integers(0, 3), st.integers(0, 30)), min_size=1, max_size=80))
 def test_a_split_keeps_groups_whole_and_every_class_in_training(rows):
-    targets, groups = torch.tensor(rows).T
-    train, val = splits.hold_out(Images(None, targets, list("abcd"), groups=groups), 0.3, seed=0)
-    held = val.ids if val else torch.arange(0)
-    assert sorted([*train.ids.tolist(), *held.tolist()]) == list(range(len(rows)))
-    assert not torch.isin(groups[held], groups[train.ids]).any()
-    assert set(targets[train.ids].tolist()) == set(targets.tolist())
+    targets, groups = np.array(rows).T
+    held = splits.hold_out(targets, groups, 0.3, seed=0)
+    assert not np.isin(groups[held], groups[~held]).any()
+    assert set(targets[~held]) == set(targets)
 
 
 @seeded
@@ -91,15 +111,36 @@ def test_groups_join_through_shared_images():
 def test_only_training_images_are_augmented():
     data = Digits(augment=Augment(brightness=0.5))
     assert not torch.isin(data.images("val").ids, data.images("train").ids).any()
-    for split, changes in (("train", True), ("val", False), ("test", False)):
-        batch = data.fetch(split, data.images(split).ids[:8])
-        after = data.on_after_batch_transfer(batch, 0).images
-        assert torch.equal(after, batch.images / 255) != changes
+    loaders = data.train_dataloader(), data.val_dataloader(), data.test_dataloader()
+    is_plain = [bool(next(iter(loader)).images.min() == 0) for loader in loaders]
+    assert is_plain == [False, True, True]
 
 
 def augmented(images, epoch=0, **settings):
     torch.manual_seed(0)
-    return Augment(**settings)(images, torch.arange(len(images)), torch.tensor(epoch))
+    augment = Augment(**settings)
+    return augment.recolour(*augment.move([images], torch.arange(len(images)), epoch))
+
+
+@pytest.mark.parametrize("settings", [{"flip": True}, {"shift": 3}, {"rotate": 40, "zoom": 0.5}])
+def test_a_target_for_each_pixel_moves_with_its_image(settings):
+    masks = (torch.rand(30, 4, 4) > 0.5).repeat_interleave(8, 1).repeat_interleave(8, 2).long()
+    images = Images((255 * masks[..., None]).to(torch.uint8), 7 * masks)
+    moved = next(iter(Given(images, augment=Augment(**settings)).train_dataloader()))
+    assert set(moved.targets.unique().tolist()) == {0, 7}
+    assert ((moved.images[:, 0] > 0.5) == (moved.targets == 7)).float().mean() > 0.99
+    assert not all((masks == each // 7).all(2).all(1).any() for each in moved.targets)
+
+
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
+@pytest.mark.parametrize("channels", [1, 3])
+def test_normalize_keeps_its_input_and_the_layout(channels, layout):
+    images = torch.rand(2, channels, 4, 5).contiguous(memory_format=layout)
+    mean, std = torch.tensor([0.1, 0.2, 0.3]), torch.tensor([0.5, 0.6, 0.7])
+    found = Normalize(mean.tolist(), std.tolist())(images)
+    expected = (images - mean.view(3, 1, 1)) / std.view(3, 1, 1)
+    assert torch.equal(found, expected)
+    assert found.stride() == expected.stride()
 
 
 def test_each_image_is_mirrored_in_every_other_epoch():

@@ -8,7 +8,6 @@ import pytest
 import torch
 from helpers import (
     QUICK,
-    ROOT,
     checkpoint,
     epoch_rows,
     make_image,
@@ -20,8 +19,8 @@ from helpers import (
 
 from project.data.digits import Digits
 from project.data.public import MNIST
+from project.engine import runs
 from project.tasks.classify import Classify
-from project.training import runs
 
 RUN = Path("runs/digits/version_0")
 
@@ -33,17 +32,9 @@ def edited(run, change):
     return "edited.ckpt"
 
 
-def test_format_1_still_opens_and_resumes():
-    shutil.copy(ROOT / "tests/format_1.ckpt", "old.ckpt")
-    run_cli("validate --ckpt_path old.ckpt")
-    assert results(RUN)["val/acc"] == pytest.approx(0.59, abs=0.006)
-    run_cli("fit --ckpt_path old.ckpt --trainer.max_epochs 3")
-    assert [row["epoch"] for row in epoch_rows("runs/digits/version_1")] == [1, 2, 3]
-
-
 def test_a_checkpoint_describes_itself(digits_run):
     content = checkpoint(digits_run)
-    assert content["format_version"] == 1
+    assert content["format_version"] == 2
     assert content["spec"]["classes"] == list("0123456789")
     assert content["config"]["data"]["init_args"]["batch_size"] == 128
     assert 0.1 < content["state_dict"]["net.normalize.mean"] < 0.16
@@ -54,9 +45,9 @@ def test_unreadable_checkpoints_are_named(digits_run):
     Path("empty.ckpt").touch()
     torch.save({"state_dict": {}}, "foreign.ckpt")
     torch.save({"format_version": 1, "code": os.getcwd}, "code.ckpt")
-    edited(digits_run, lambda content: content.update(format_version=2))
+    edited(digits_run, lambda content: content.update(format_version=3))
     causes = {"cut": "cut off", "empty": "cut off", "foreign": "not a checkpoint"}
-    for name, cause in (causes | {"code": "plain data", "edited": "format 2"}).items():
+    for name, cause in (causes | {"code": "plain data", "edited": "format 3"}).items():
         (line,) = refusal(f"test --ckpt_path {name}.ckpt").splitlines()
         assert f"{name}.ckpt" in line
         assert cause in line
@@ -67,7 +58,7 @@ def test_the_checkpoint_then_files_then_flags(monkeypatch):
     run_cli(f"fit {QUICK} --data.val_fraction 0.3")
     seen = []
     monkeypatch.setattr(
-        Digits, "setup", lambda d, stage: seen.append((d.val_fraction, d.batch_size))
+        Digits, "teardown", lambda d, stage: seen.append((d.val_fraction, d.batch_size))
     )
     Path("file.yaml").write_text("data: {init_args: {batch_size: 7}}")
     for flags in ("", "--config file.yaml", "--data.batch_size 9 --config file.yaml"):
@@ -81,11 +72,12 @@ def test_the_checkpoint_then_files_then_flags(monkeypatch):
         (None, "net", {"class_path": "planted.Thing"}),
         (None, "net", "planted.Thing"),
         ("trainer", "logger.save_dir", "elsewhere"),
+        ("model", "init_args", {"schedule": "planted.Thing"}),
         ("trainer", "callbacks", ["planted.Thing"]),
         ("trainer", "callbacks", '{"class_path": "planted.Thing"}'),
         ("data", "init_args", {"transform": "planted.Thing"}),
-        ("data", "init_args", {"transform": "project.data.cache.FileLock"}),
-        ("data", "init_args", {"transform": "project.data.cache.write"}),
+        ("data", "init_args", {"transform": "project.files.cache.FileLock"}),
+        ("data", "init_args", {"transform": "project.files.cache.write"}),
         ("data", "init_args", {"transform": "torch.nn.modules.module.torch.save"}),
     ],
 )
@@ -95,7 +87,7 @@ def test_a_checkpoint_cannot_name_foreign_code(digits_run, section, key, value):
     def plant(content):
         (content["config"][section] if section else content["config"])[key] = value
 
-    assert "--config" in refusal("test --ckpt_path", edited(digits_run, plant))
+    assert "--config" in refusal("fit --ckpt_path", edited(digits_run, plant))
     assert "planted" not in sys.modules
 
 
@@ -124,7 +116,7 @@ def test_a_checkpoint_never_decides_where_files_go(digits_run, tmp_path):
     run_cli("predict --ckpt_path edited.ckpt --input", make_image("a.png"))
     assert not [*tmp_path.glob("target*"), *Path().glob("chosen")]
     data = MNIST(root=Path(target))
-    data.avoid_writing_to_root()
+    data.keep_out_of_root()
     assert data.root == Path("data")
 
 

@@ -6,8 +6,8 @@ import torch
 from helpers import make_image, refusal, results, run_cli
 from PIL import Image
 
+from project.engine.protocols import Batch, Spec
 from project.nets.unet import UNet
-from project.shapes import Batch, Spec
 from project.tasks.colorize import Colorize
 
 FIT = "fit --config colorize --data UnlabelledPhotos --data.root pics --data.image_size 16"
@@ -21,8 +21,8 @@ def test_psnr_is_over_all_pixels():
     images[0, 0] = 1  # one red image, one black
     error = (0.701**2 + 2 * 0.299**2) / 3 / 2
     with torch.no_grad():
-        scores = task.score(Batch(images, None, None, "val"))
-    assert task.summarize(scores)["psnr"] == pytest.approx(-10 * np.log10(error))
+        scores = task.score(Batch(images, None))
+    assert task.metrics(scores)["psnr"] == pytest.approx(-10 * np.log10(error))
 
 
 def test_it_learns_from_unlabelled_photos_and_writes_them_at_full_size():

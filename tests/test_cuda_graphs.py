@@ -3,7 +3,7 @@ import torch
 from helpers import SMALL, checkpoint, curve, refusal, run_cli
 from test_resume import stop_at
 
-from project.training.cuda_graphs import GraphStrategy
+from project.engine.cuda_graphs import GraphStrategy
 
 FIT = f"fit {SMALL} --data.batch_size 500 --trainer.max_epochs 6 --data.augment.flip true"
 EAGER, GRAPHED = "runs/digits/version_0", "runs/digits/version_1"
@@ -73,7 +73,7 @@ def test_a_resume_and_the_nan_stop(graphs, monkeypatch):
     stop_at(monkeypatch, f"{FIT} {ON_CPU}", 13)
     run_cli(f"fit --ckpt_path {GRAPHED}")
     assert_same_losses(0)
-    assert "lower --optimizer.lr" in refusal(f"{FIT} {ON_CPU} --optimizer.lr 1e30")
+    assert "lower learning rate" in refusal(f"{FIT} {ON_CPU} --optimizer.lr 1e30")
 
 
 def test_a_failed_capture_falls_back(graphs, monkeypatch):

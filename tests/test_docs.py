@@ -7,6 +7,7 @@ from pathlib import Path
 
 import nbclient
 import nbformat
+import numpy as np
 import pytest
 from helpers import (
     PACKAGE,
@@ -19,6 +20,7 @@ from helpers import (
     run_cli,
     table,
 )
+from torchvision.transforms.functional import rotate
 from torchvision.utils import save_image
 
 from project.data.digits import Digits
@@ -44,8 +46,12 @@ def test_extending():
     assert results("runs/digits/version_0")["val/acc"] > 0.9
     assert results("runs/stripes/version_0")["test/acc"] > 0.95
     assert results("runs/tilt/version_0")["test/mae"] < 15  # always answering 0 gives 30
-    run_cli("predict --config tilt.yaml --output out.csv --input", make_image("a.png"))
-    assert abs(float(table("out.csv")[1][1])) < 200
+    Path("turned").mkdir()
+    for number, image in enumerate(Digits().sample("test", 40).images):
+        save_image(rotate(image, -45 if number < 20 else 45), f"turned/{number}.png")
+    run_cli("predict --config tilt.yaml --output out.csv --input turned")
+    angles = [float(row[1]) for row in table("out.csv")[1:]]
+    assert np.mean(angles[:20]) < -20 and np.mean(angles[20:]) > 20
 
 
 def test_photos():

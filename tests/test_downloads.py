@@ -1,70 +1,78 @@
 import gzip
+import hashlib
 import socket
 import threading
 from functools import partial
 from http.server import HTTPServer, SimpleHTTPRequestHandler
 from pathlib import Path
 
+import numpy as np
 import pytest
 from helpers import refusal
+from torchvision import datasets
 
-from project.data import downloads, public
-from project.data.downloads import Archive, md5
+from project.data import public
 from project.errors import UserError
 
-CONTENT = bytes(range(256)) * 40
-PACKED = gzip.compress(CONTENT)
+IMAGES = np.array([2051, 2, 28, 28], ">i4").tobytes() + bytes(range(196)) * 8
+LABELS = np.array([2049, 2], ">i4").tobytes() + bytes([3, 7])
 
 
-@pytest.fixture
-def archive():
+@pytest.fixture(autouse=True)
+def served(monkeypatch):
+    """A server of our own, with a set of two digits, takes the place of every mirror."""
     Path("served").mkdir()
+    resources, sums = [], []
+    for name, _ in datasets.MNIST.resources:
+        content = IMAGES if "images" in name else LABELS
+        Path("served", name).write_bytes(packed := gzip.compress(content))
+        resources.append((name, hashlib.md5(packed).hexdigest()))
+        sums.append(hashlib.md5(content).hexdigest())
     server = HTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory="served"))
     threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-    yield Archive(f"http://127.0.0.1:{server.server_port}/set.gz", "raw", {"set": md5(CONTENT)})
+    monkeypatch.setattr(datasets.MNIST, "mirrors", [f"http://127.0.0.1:{server.server_port}/"])
+    monkeypatch.setattr(datasets.MNIST, "resources", resources)
+    monkeypatch.setattr(public.MNIST, "checksums", sums)
+    yield Path("served", resources[0][0])
     server.shutdown()
 
 
-def test_it_downloads_once(archive):
-    Path("served/set.gz").write_bytes(PACKED)
-    assert archive.read(Path("data"), "set") == CONTENT
-    Path("served/set.gz").unlink()
-    assert archive.read(Path("data"), "set") == CONTENT
+def labels():
+    return public.MNIST().read("train").targets.tolist()
 
 
-@pytest.mark.parametrize("served", [None, PACKED[:100], gzip.compress(b"other data"), b"<html>"])
-def test_a_failed_download_says_what_to_do_and_leaves_nothing(archive, served):
-    if served:
-        Path("served/set.gz").write_bytes(served)
-    with pytest.raises(UserError, match=f"(?s)set.gz.*{archive.url}, put it in data.raw"):
-        archive.read(Path("data"), "set")
-    assert not list(Path("data/raw").iterdir())
+def test_it_downloads_once(served):
+    assert labels() == [3, 7]
+    served.unlink()
+    assert labels() == [3, 7]
 
 
-def test_a_silent_server_is_given_up_on(archive, monkeypatch):
-    monkeypatch.setattr(downloads, "TIMEOUT", 0.1)
-    with socket.create_server(("127.0.0.1", 0)) as silent:
-        archive.url = f"http://127.0.0.1:{silent.getsockname()[1]}/set.gz"
-        with pytest.raises(UserError, match="timed out"):
-            archive.read(Path("data"), "set")
-
-
-@pytest.mark.parametrize("folder", ["data", "data/raw"])
-def test_a_file_put_in_place_is_used(archive, folder):
-    Path(folder).mkdir(parents=True)
-    Path(folder, "set.gz").write_bytes(PACKED)
-    assert archive.read(Path("data"), "set") == CONTENT
-
-
-@pytest.mark.parametrize(("name", "content"), [("set.gz", PACKED[:100]), ("set", CONTENT[:100])])
-def test_a_damaged_file_is_named(archive, name, content):
-    Path("data/raw").mkdir(parents=True)
-    Path("data/raw", name).write_bytes(content)
-    with pytest.raises(UserError, match=f"{name} is damaged"):
-        archive.read(Path("data"), "set")
-
-
-def test_no_other_data_stands_in(archive, monkeypatch):
-    monkeypatch.setattr(public.MNIST.archives[0], "url", archive.url)
-    assert "Cannot download" in refusal("fit --config mnist")
+@pytest.mark.parametrize("content", [None, gzip.compress(b"other data"), b"<html>"])
+def test_a_failed_download_says_what_to_do(served, content):
+    served.write_bytes(content) if content else served.unlink()
+    message = refusal("fit --config mnist")
+    assert "Cannot download" in message
+    assert f"data/MNIST/raw, and run this again: {datasets.MNIST.mirrors[0]}train-im" in message
     assert not Path("runs").exists()
+
+
+def test_a_silent_server_is_given_up_on(monkeypatch):
+    monkeypatch.setattr(public, "TIMEOUT", 0.1)
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        address = f"http://127.0.0.1:{silent.getsockname()[1]}/"
+        monkeypatch.setattr(datasets.MNIST, "mirrors", [address])
+        with pytest.raises(UserError, match="timed out"):
+            labels()
+
+
+def test_a_file_put_in_place_is_used(served):
+    Path("data/MNIST/raw").mkdir(parents=True)
+    served.rename(Path("data/MNIST/raw", served.name))
+    assert labels() == [3, 7]
+
+
+def test_a_damaged_file_is_named():
+    labels()
+    Path("data/MNIST/raw/train-labels-idx1-ubyte").write_bytes(LABELS[:-1] + bytes([1]))
+    with pytest.raises(UserError, match="train-labels-idx1-ubyte is damaged"):
+        labels()

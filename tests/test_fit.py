@@ -23,7 +23,7 @@ from helpers import (
 from tensorboard.plugins.hparams.metadata import parse_session_start_info_plugin_data
 
 from project.cli import main, summaries
-from project.training import runs
+from project.engine import runs
 
 
 def test_the_default_recipe_learns_and_prints_commands_that_work():
@@ -131,28 +131,6 @@ def test_accumulation_equals_a_larger_batch():
     torch.testing.assert_close(*(checkpoint(run)["state_dict"] for run in (large, accumulated)))
     assert epoch_rows(accumulated)[0] == pytest.approx(epoch_rows(large)[0])
     assert not same_weights(large, clipped)
-
-
-@pytest.mark.parametrize(
-    "flags",
-    [
-        "--trainer.val_check_interval 0.5",
-        "--trainer.check_val_every_n_epoch 2",
-        "--trainer.num_sanity_val_steps 1 --trainer.profiler simple",
-        "--trainer.overfit_batches 2",
-        "--trainer.logger false",
-        "--trainer.logger CSVLogger --trainer.logger.save_dir logs",
-        "--trainer.callbacks EarlyStopping --trainer.callbacks.monitor val/loss",
-        "--trainer.callbacks ModelCheckpoint --trainer.callbacks.monitor val/acc",
-        "--trainer.callbacks TQDMProgressBar --trainer.max_time 00:01:00:00",
-    ],
-)
-def test_lightnings_own_flags(flags):
-    run_cli(f"fit {QUICK} {flags}")
-    run_cli("fit --ckpt_path runs/digits/version_0 --trainer.max_epochs 3")
-    run_cli("test")
-    assert len(epoch_rows("runs/digits/version_0")) == 3
-    assert {"val/acc", "test/acc"} <= results("runs/digits/version_0").keys()
 
 
 def test_a_rehearsal_leaves_no_run():

@@ -49,12 +49,12 @@ def test_a_test_folder_without_classes_is_not_a_class(train, unlabelled):
     make_classes(train, {"a": 4, "b": 4})
     make_image(unlabelled)
     data = photos()
-    assert (data.spec.classes, data.has("val"), data.has("test")) == (["a", "b"], True, False)
+    assert (data.get_spec().classes, data.has("val"), data.has("test")) == (["a", "b"], True, False)
 
 
 def test_classes_may_be_called_train_or_valid():
     make_classes("pics", {"train": 2, "bus": 2, "valid": 2})
-    assert photos().spec.classes == ["bus", "train", "valid"]
+    assert photos().get_spec().classes == ["bus", "train", "valid"]
 
 
 def test_clutter_is_neither_image_nor_class(capsys):
@@ -118,4 +118,4 @@ def test_names_stay_exactly_as_written():
 
 def test_class_names_may_hold_the_words_train_and_test():
     make_classes("pics", {"steam train": 2, "test tube": 2, "bus": 2})
-    assert photos().spec.classes == ["bus", "steam train", "test tube"]
+    assert photos().get_spec().classes == ["bus", "steam train", "test tube"]

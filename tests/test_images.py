@@ -11,12 +11,12 @@ import pytest
 from helpers import ROOT, TINY, make_classes, make_image, refusal
 from PIL import Image
 
-from project.data import cache
-from project.data.decode import open_image
-from project.data.folders import find_images
-from project.data.inputs import decode_inputs
 from project.data.photos import Photos
 from project.errors import UserError
+from project.files import cache
+from project.files.decode import open_image
+from project.files.folders import find_images
+from project.files.inputs import decode_inputs
 
 # Four large blocks, so that lossy formats keep them and every turn or mirror differs.
 BLOCKS = np.array([[[200, 30, 30], [30, 200, 30]], [[30, 30, 200], [220, 220, 220]]], np.uint8)
@@ -79,7 +79,7 @@ def test_training_and_prediction_see_the_same_whole_picture():
     make_classes("pics", {"red": 1, "blue": 1})
     PICTURE.resize((900, 64)).save("pics/blue/0.png")
     trained = Photos(Path("pics"), image_size=16).images("train").source[0]
-    assert (trained == decode_inputs([Path("pics/blue/0.png")], 16, 3).source[0]).all()
+    assert (trained == decode_inputs([Path("pics/blue/0.png")], 16, 3)[0]).all()
     assert np.abs(trained[::15, ::15].numpy().astype(int) - BLOCKS).max() < 3  # all four corners
 
 
@@ -107,7 +107,7 @@ def test_too_many_pixels_are_refused_from_the_header(side):
 
 def test_a_200_megapixel_photo_is_read():
     Image.new("L", (16_320, 12_240), 90).save("phone.jpg")
-    assert decode_inputs([Path("phone.jpg")], 32, 3).source.unique().tolist() == [90]
+    assert decode_inputs([Path("phone.jpg")], 32, 3).unique().tolist() == [90]
 
 
 @pytest.fixture
@@ -125,7 +125,7 @@ def decoded(monkeypatch):
 def cached():
     paths = find_images(Path("pics"))
     pixels, _ = cache.cached_pixels(paths, 8, cache.cache_folder(Path("pics"), 8))
-    assert (pixels == decode_inputs(paths, 8, 3).source).all()
+    assert (pixels == decode_inputs(paths, 8, 3)).all()
 
 
 def test_the_cache_decodes_only_what_is_new(decoded):

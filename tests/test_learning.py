@@ -7,11 +7,11 @@ import torch
 from torch import nn
 
 from project.data.digits import Digits
+from project.engine.protocols import Spec
 from project.nets.fast_cnn import FastCNN
-from project.shapes import Spec
 from project.tasks.classify import Classify
-from project.tasks.optimizers import make_optimizer
 from project.training.muon import orthogonalize
+from project.training.optimizers import make_optimizer
 
 
 def classifier(classes, net=None, **options):
@@ -21,20 +21,23 @@ def classifier(classes, net=None, **options):
 
 def test_accuracy_counts_images_and_the_class_mean_has_its_own_name():
     scores = {
-        "output": torch.eye(3)[[0, 0, 0, 0, 0, 1]],
+        "predicted": torch.tensor([0, 0, 0, 0, 0, 1]),
         "target": torch.tensor([0, 0, 0, 0, 1, 1]),
         "loss": torch.ones(6),
     }
     expected = {"loss": 1, "acc": 5 / 6, "balanced_acc": 0.75, "f1": (8 / 9 + 2 / 3) / 2}
-    assert classifier("abc").summarize(scores) == pytest.approx(
-        expected | {"acc/a": 1, "acc/b": 0.5}
-    )
+    found = {name: float(value) for name, value in classifier("abc").metrics(scores).items()}
+    assert found == pytest.approx(expected | {"acc/a": 1, "acc/b": 0.5})
 
 
 def test_auroc_for_two_classes():
     second = torch.tensor([0.1, 0.4, 0.35, 0.8])
-    scores = {"output": torch.stack([1 - second, second], 1), "target": torch.tensor([0, 0, 1, 1])}
-    assert classifier("ab").summarize(scores | {"loss": second})["auroc"] == 0.75
+    scores = {
+        "last": second,
+        "predicted": (second > 0.5).long(),
+        "target": torch.tensor([0, 0, 1, 1]),
+    }
+    assert classifier("ab").metrics(scores | {"loss": second})["auroc"] == 0.75
 
 
 @pytest.mark.parametrize("flips", [False, True])
@@ -71,7 +74,7 @@ def test_fused_steps_equal_plain_ones(kind):
     nets = [nn.Conv2d(3, 4, 3).to(memory_format=torch.channels_last)]
     nets.append(copy.deepcopy(nets[0]))
     images = torch.randn(2, 3, 5, 5)
-    optimizers = [make_optimizer(kind, nets[0]), kind(nets[1].parameters())]
+    optimizers = [make_optimizer(kind, classifier("ab", nets[0])), kind(nets[1].parameters())]
     assert optimizers[0].param_groups[0]["fused"]
     for net, optimizer in zip(nets * 3, optimizers * 3, strict=True):
         optimizer.zero_grad()

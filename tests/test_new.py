@@ -19,8 +19,9 @@ def call(*command, cwd="."):
 
 
 @pytest.mark.parametrize("name", ["b", "birds_of_the_north_coast"])
-def test_a_copy_is_renamed_and_still_tidy(name):
-    run_cli(f"new {name}")
+def test_a_whole_copy_is_renamed_and_still_tidy(name):
+    run_cli(f"new {name} --all")
+    assert Path(name, "tests/test_resume.py").exists()
     files = [
         path for path in Path(name).rglob("*") if path.suffix in (".py", ".yaml", ".toml", ".md")
     ]
@@ -35,6 +36,45 @@ def test_a_copy_is_renamed_and_still_tidy(name):
     call(sys.executable, "-m", "ruff", "format", "--diff", cwd=name)
 
 
+def names(folder, pattern):
+    return {path.stem for path in Path(folder).glob(pattern)} - {"__init__"}
+
+
+def test_a_copy_has_one_family_of_recipes_and_what_it_imports():
+    run_cli("new birds --config photos")
+    assert names("birds/configs", "*") == {"photos", "photos_finetune"}
+    assert names("birds/birds/nets", "*.py") == {"backbone", "normalize"}
+    assert names("birds/birds/tasks", "*.py") == {"task", "classify", "probe"}
+    assert not names("birds/birds", "*/*.*") & {"digits", "public", "muon", "starter"}
+    assert names("birds/tests", "*") == {"test_quick"}
+    assert {"competition", "photos", "runs", "architecture"} <= names("birds/docs", "*.md")
+    for page in [Path("birds/README.md"), *Path("birds/docs").glob("*.md")]:
+        for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text("utf-8")):
+            assert (page.parent / target).exists(), f"{page.name}: {target}"
+    run_cli("new numerals")
+    assert Path("numerals/numerals/data/digits.npz").exists()
+    assert "competition" not in names("numerals/docs", "*.md")
+
+
+@pytest.mark.parametrize(
+    "recipe", ["digits", "photos_finetune", "mnist_mlp", "colorize", "starter"]
+)
+def test_a_copy_passes_its_own_test(recipe):
+    run_cli(f"new birds --config {recipe}")
+    assert "1 passed" in call(sys.executable, "-m", "pytest", cwd="birds")
+
+
+def test_a_copy_of_the_starter_is_one_file(small_sets):
+    run_cli("new birds --config starter")
+    made = {path.name for path in Path("birds").rglob("*.*")}
+    assert made == {"starter.py", "config.yaml", "test_starter.py", "README.md", "pyproject.toml"}
+    assert len(Path("birds/starter.py").read_text().splitlines()) <= 150
+    Path("data").rename("birds/data")
+    for line in re.findall(r"^python (.*)", Path("birds/README.md").read_text(), re.MULTILINE):
+        out = call(sys.executable, *line.split(), cwd="birds")
+    assert "test/acc" in out
+
+
 def test_prose_is_left_alone():
     prose = (
         "A moved project. Each project tests itself; the project's [project.scripts]\n[project]\n"
@@ -45,7 +85,7 @@ def test_prose_is_left_alone():
 
 
 def test_the_copy_has_its_own_default_and_opens_the_templates_runs(digits_run):
-    run_cli("new birds --config photos")
+    run_cli("new birds --config photos --all")
     pics, start = make_classes("pics", {"red": 5, "blue": 5}).absolute(), ["-m", "birds"]
     run_process(f"fit {TINY_NET} --data.root", pics, start=start, cwd="birds")
     assert results("birds/runs/photos/version_0")["val/acc"] == 1

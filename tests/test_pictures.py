@@ -11,6 +11,7 @@ import torch
 from helpers import QUICK, events, make_image, run_cli
 from torch import nn
 
+from project.engine.protocols import Batch
 from project.nets.mlp import MLP
 from project.reports import (
     autograd,
@@ -22,17 +23,17 @@ from project.reports import (
     layers,
     style,
 )
-from project.shapes import Batch
 
 SCORES = {
     "id": torch.tensor([10, 11, 12, 13]),
     "target": torch.tensor([0, 0, 0, 1]),
-    "output": torch.tensor([[0.9, 0.1], [0.4, 0.6], [0.8, 0.2], [0.99, 0.01]]),
+    "predicted": torch.tensor([0, 1, 0, 0]),
+    "confidence": torch.tensor([0.9, 0.6, 0.8, 0.99]),
 }
 
 
 def fetch(ids):
-    return Batch((ids / 100).view(-1, 1, 1, 1).expand(-1, 3, 4, 4), ids, ids, "test")
+    return Batch((ids / 100).view(-1, 1, 1, 1).expand(-1, 3, 4, 4), ids)
 
 
 def texts(figure):
@@ -61,7 +62,7 @@ def test_one_flag_turns_them_off():
 
 
 def test_they_are_kept_current_in_a_long_run(monkeypatch):
-    monkeypatch.setattr("project.training.pictures.FitPictures.REDRAW_SECONDS", 0)
+    monkeypatch.setattr("project.engine.pictures.FitPictures.REDRAW_SECONDS", 0)
     run_cli(f"fit {QUICK} --pictures true")
     assert [image.step for image in events("runs/digits/version_0").Images("loss")] == [6, 12]
 
@@ -74,7 +75,9 @@ def test_inspect_on_the_users_image(net):
 
 def test_curves():
     rows = [{"epoch": 1, "train/acc": 0.5, "val/acc": 0.4}, {"epoch": 2, "train/acc": 0.7}]
-    train, val = curves.draw_all(rows, [], "val/acc")["accuracy"].axes[0].lines
+    train, val = (
+        curves.draw_all(rows, [], ["train/acc", "val/acc"], ["val/acc"])["accuracy"].axes[0].lines
+    )
     assert (train.get_xydata().tolist(), val.get_xydata().tolist()) == (
         [[1, 0.5], [2, 0.7]],
         [[1, 0.4]],
@@ -95,11 +98,13 @@ def test_confusion_per_class_and_mistakes():
 
 
 def test_with_200_classes_the_weakest_are_named():
-    counts = torch.eye(200, dtype=torch.long) * 5
-    counts[150, 7] = 4
+    targets = torch.arange(200).repeat(5)
+    predicted = targets.clone()
+    predicted[150] = 7
     names = [f"犬 ${number}$" for number in range(200)]
     with style.applied(), warnings.catch_warnings(action="error"):  # as for a missing glyph
-        for figure in (classes.confusion(counts, names), classes.per_class(counts, names)):
+        for draw in (classes.confusion, classes.per_class):
+            figure = draw(predicted, targets, names)
             labels = [label.get_text() for label in figure.axes[0].get_yticklabels()]
             assert len(labels) == 25
             assert "犬 $150$" in labels

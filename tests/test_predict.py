@@ -111,8 +111,10 @@ def test_with_tta_a_photo_and_its_mirror_image_agree(photos_run):
     Path("new").mkdir()
     image.save("new/a.png")
     image.transpose(Image.Transpose.FLIP_LEFT_RIGHT).save("new/b.png")
-    assert not torch.allclose(*probabilities(""), atol=1e-4)
-    assert torch.allclose(*probabilities("--tta true"), atol=1e-5)
+    plain, averaged = probabilities(""), probabilities("--tta true")
+    assert not torch.allclose(*plain, atol=1e-4)
+    for each in averaged:  # the mean of the two views' logits
+        torch.testing.assert_close(each, plain.log().mean(0).softmax(0), atol=1e-4, rtol=0)
 
 
 def test_scoring_another_folder_but_never_the_training_images(photos_run):

@@ -2,23 +2,14 @@
 
 import pytest
 from helpers import results, run_cli, table
-from torchvision import datasets
-
-from project.data.public import CIFAR10
 
 pytestmark = pytest.mark.slow
-
-
-@pytest.mark.parametrize("split", ["train", "test"])
-def test_cifar10_is_read_as_torchvision_reads_it(real_data, split):
-    ours, theirs = CIFAR10(real_data).read(split), datasets.CIFAR10(real_data, split == "train")
-    assert (ours.source.numpy() == theirs.data).all()
-    assert ours.targets.tolist() == theirs.targets
 
 
 @pytest.mark.parametrize(
     ("recipe", "metric", "low", "high"),
     [
+        ("starter", "acc", 0.988, 1),
         ("mnist", "acc", 0.993, 1),
         ("mnist_mlp", "acc", 0.975, 1),
         ("cifar10", "acc", 0.85, 1),
@@ -32,7 +23,7 @@ def test_public_sets(real_data, recipe, metric, low, high):
     assert low <= results(f"runs/{recipe}/version_0")[f"test/{metric}"] <= high
 
 
-@pytest.mark.parametrize(("recipe", "least"), [("photos", 0.9), ("photos_finetune", 0.86)])
+@pytest.mark.parametrize(("recipe", "least"), [("photos", 0.92), ("photos_finetune", 0.86)])
 def test_from_a_competitions_files_to_a_submission(real_data, recipe, least):
     task = real_data / "competition"
     run_cli(

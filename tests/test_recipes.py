@@ -1,48 +1,30 @@
 """Every recipe, through the command line, on small files in each data set's own format."""
 
-import gzip
-import pickle
-import shutil
 from pathlib import Path
 
-import numpy as np
 import pytest
 from helpers import TINY_NET, checkpoint, make_classes, results, run_cli
 
-from project.config.recipes import recipe_names
-from project.data import public
-from project.data.downloads import md5
-
-
-@pytest.fixture
-def small_sets(monkeypatch):
-    rng = np.random.default_rng(0)
-    monkeypatch.setattr(public.CIFAR10, "images_per_file", 20)
-    for archive in public.MNIST.archives + public.FashionMNIST.archives + public.CIFAR10.archives:
-        for name in archive.files:
-            if "images" in name:
-                content = bytes(16) + rng.bytes(60 * 784)
-            elif "labels" in name:
-                content = bytes(8) + bytes(range(10)) * 6
-            else:
-                pixels = rng.integers(0, 256, (20, 3072), np.uint8)
-                content = pickle.dumps({b"data": pixels, b"labels": list(range(10)) * 2})
-            path = Path("data", archive.folder, name)
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_bytes(content)
-            monkeypatch.setitem(archive.files, name, md5(content))
+from project.engine.recipes import recipe_names
 
 
 @pytest.mark.parametrize("recipe", recipe_names())
-def test_recipe(recipe, small_sets):
-    flags = "--trainer.max_epochs 1 --trainer.limit_train_batches 2 --pictures false"
+def test_each_recipe_learns(recipe, small_sets):
+    epochs = {"cifar10_lenet": 25, "cifar10_speedrun": 4, "digits": 1}.get(recipe, 8)
+    flags = f"--trainer.max_epochs {epochs} --pictures false"
     if recipe.startswith("photos"):
-        make_classes("pics/train", {"red": 5, "blue": 5})
-        make_classes("pics/test", {"red": 2, "blue": 2})
+        make_classes("pics/train", {"red": 10, "green": 10, "blue": 10})
+        make_classes("pics/test", {"red": 2, "green": 2, "blue": 2})
         flags += f" {TINY_NET} --data.root pics"
+    if recipe not in ("cifar10_lenet", "digits"):
+        flags += " --data.batch_size 10"
     run_cli(f"fit --config {recipe} {flags}")
     run_cli("test")
-    assert 0 < results(f"runs/{recipe}/version_0")["test/loss"] < 100
+    scores = results(f"runs/{recipe}/version_0")
+    if recipe == "colorize":
+        assert scores["test/psnr"] > 18  # left grey, these pictures score 13
+    else:
+        assert scores["test/acc"] > (0.9 if recipe.startswith("photos") else 0.4)
 
 
 def shapes(recipe, flags=""):
@@ -60,16 +42,8 @@ def test_the_width_of_the_mlp_is_a_flag(small_sets):
     assert shapes("mnist_mlp", "--net.width 50") == [(50, 784), (50, 50), (10, 50)]
 
 
-def test_packed_files_under_another_root_serve_the_test_too(small_sets):
-    Path("elsewhere").mkdir()
-    for path in Path("data/MNIST/raw").iterdir():
-        Path("elsewhere", f"{path.name}.gz").write_bytes(gzip.compress(path.read_bytes()))
-    shutil.rmtree("data")
+def test_a_checkpoint_finds_the_root_that_the_user_chose(small_sets):
+    Path("data").rename("elsewhere")
     run_cli("fit --config mnist --data.root elsewhere --trainer.max_steps 1 --pictures false")
     assert "test/acc" in run_cli("test")
-    assert not Path("data").exists()
-    Path("elsewhere/MNIST/raw/t10k-images-idx3-ubyte").unlink()
-    assert "test/acc" in run_cli(
-        "test --data.root elsewhere"
-    )  # named by the user, it is written to
     assert not Path("data").exists()

@@ -16,7 +16,7 @@ from helpers import (
     same_weights,
 )
 
-from project.training.progress import Progress
+from project.engine.progress import Progress
 
 FIT = f"fit {QUICK} --trainer.max_epochs 3 --data.augment.brightness 0.2 --data.augment.flip true"
 WHOLE, STOPPED = "runs/digits/version_0", "runs/digits/version_1"

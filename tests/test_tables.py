@@ -7,8 +7,8 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from project.data.labels import read_labels, read_names
 from project.errors import UserError
+from project.files.labels import read_labels, read_names
 
 EXPECTED = {"1.jpg": "cat", "2.jpg": "dog", "3.jpg": "cat"}
 

@@ -9,10 +9,11 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
-from project.config.experiment import Experiment, only_one
+from project.commands._inference import as_image_task, only_one
 from project.console import import_extra, say, short
+from project.engine.experiment import Experiment
 from project.errors import require
-from project.files import write
+from project.files.disk import write
 from project.tasks.task import Task
 
 
@@ -33,12 +34,12 @@ def export(trained: list[Experiment], output: Path = Path("model.onnx")) -> None
     """
     import_extra("onnxscript", "onnx")
     onnx, runtime = import_extra("onnx", "onnx"), import_extra("onnxruntime", "onnx")
-    job = only_one(trained).job()
+    job = as_image_task(only_one(trained))
     task, spec = job.task, job.task.spec
     require(
         output.resolve() != (job.saved and job.saved.path.resolve()), "--output is the checkpoint."
     )
-    task.memory_format = torch.contiguous_format
+    task.care.try_out(task, fastest=False)
     model = Inference(task).eval()
 
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
@@ -74,6 +75,6 @@ def export(trained: list[Experiment], output: Path = Path("model.onnx")) -> None
         )
     write(output, content)
     say(f"Wrote {short(output)} ({len(content) / 1e6:.1f} MB), within {gap:.0e} of the checkpoint")
-    own = spec.own_preprocessing or job.data.transform
+    own = spec.own_preprocessing or job.config["data"].get("init_args", {}).get("transform")
     values = "as your own transform leaves them" if own else "from 0 to 1"
     say(f"Input: images, float32 [batch, {', '.join(map(str, spec.shape))}], {values}")

@@ -2,10 +2,11 @@
 
 from pathlib import Path
 
-from project.config.experiment import Experiment
-from project.config.stored import names_outside_code
 from project.console import say, shell_line, short
-from project.training import fitting
+from project.engine import fitting
+from project.engine.experiment import Experiment
+from project.engine.protocols import Downloads
+from project.engine.stored import needs_its_config
 
 
 def fit(experiment: Experiment) -> None:
@@ -13,19 +14,21 @@ def fit(experiment: Experiment) -> None:
     job = experiment.job()
 
     def line(command: str, run: Path, *rest: str) -> str:
-        config: list = ["--config", run / "config.yaml"] if names_outside_code(job.config) else []
+        config: list = ["--config", run / "config.yaml"] if needs_its_config(job.config) else []
         return shell_line(command, "--ckpt_path", run, *config, *rest)
 
     history = fitting.fit(job, resume_hint=lambda run: f"Resume with:\n  {line('fit', run)}")
     run, best = history.folder.path, history.best
     say()
-    if job.saved and history.rows == job.saved.rows:
+    if job.saved and history.rows == job.saved.history["rows"]:
         say("This run had finished already. To go on, raise --trainer.max_epochs or --patience.")
-    if best:
-        say(f"Best {history.monitor}: {best[history.monitor]:.4f}, in epoch {best['epoch']}")
+    if best and (monitor := history.ranking.monitor):
+        say(f"Best {monitor}: {best[monitor]:.4f}, in epoch {best['epoch']:.4g}")
     say(f"Run folder:  {short(run)}")
-    if (run / "checkpoints").exists() and job.data.has_test_set():
+    if (run / "checkpoints").exists() and (
+        isinstance(job.data, Downloads) or fitting.has(job, "test")
+    ):
         say(f"Test it:     {line('test', run)}")
-    elif (run / "checkpoints").exists():
+    elif (run / "checkpoints").exists() and job.spec:
         say(f"Predict:     {line('predict', run, '--input', 'FOLDER')}")
     say(f"See curves:  {shell_line('--logdir', run.parent, tool='tensorboard')}")

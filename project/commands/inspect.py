@@ -2,20 +2,23 @@
 
 import shutil
 import subprocess
+from functools import partial
 from pathlib import Path
 
-import torch
 from torch.utils.tensorboard import SummaryWriter
 
-from project.config.experiment import Experiment, only_one
+from project.commands._inference import as_image_task, on_files, only_one
 from project.console import say, short
-from project.data.inputs import as_sources, decode_inputs
-from project.files import write
+from project.engine import runs
+from project.engine.experiment import Experiment
+from project.engine.job import Job
+from project.engine.loaders import peek_into
+from project.engine.nets import loss_of
+from project.engine.pictures import publish, publish_png
+from project.engine.protocols import Batch, ImageSource
+from project.files.disk import write
+from project.files.inputs import as_sources
 from project.reports import autograd, gradcam, gradients, layers, style
-from project.shapes import Batch
-from project.training import evaluation, runs
-from project.training.job import Job
-from project.training.pictures import publish, publish_png
 
 
 def inspect(trained: list[Experiment], input: Path | None = None) -> None:
@@ -24,10 +27,10 @@ def inspect(trained: list[Experiment], input: Path | None = None) -> None:
     Args:
         input: An image of your own. Left out, a few validation images.
     """
-    job = only_one(trained).job()
+    job = as_image_task(only_one(trained))
     assert job.saved
     task, net, classes = job.task.eval(), job.task.net, job.task.spec.classes
-    task.memory_format = torch.contiguous_format
+    task.care.try_out(task, fastest=False)
     batch = pick_images(job, input)
     heat, outputs = gradcam.gradcam(task, net, batch.images)
     captions = ["\n"] * len(outputs)
@@ -36,10 +39,7 @@ def inspect(trained: list[Experiment], input: Path | None = None) -> None:
         captions = [f"{classes[n]}\n{p:.0%}" for n, p in zip(predicted, confidence, strict=True)]
         if input:  # the user's image has no label, so the loss is taken against the net's answer
             batch = batch._replace(targets=predicted)
-
-    def loss() -> torch.Tensor:
-        return task.training_step(batch, 0)["loss"]
-
+    loss = partial(loss_of, task, batch)
     graph = autograd.to_dot(loss(), dict(net.named_parameters()))
     frozen = {name for name, weight in net.named_parameters() if not weight.requires_grad}
 
@@ -66,11 +66,8 @@ def inspect(trained: list[Experiment], input: Path | None = None) -> None:
 
 
 def pick_images(job: Job, path: Path | None) -> Batch:
-    if path is None:
+    if path:
+        return on_files(job, as_sources(path)[:9], {}).data.sample("predict", 9)
+    if isinstance(job.data, ImageSource):
         return job.data.sample("val" if job.data.has("val") else "train", 9, augmented=False)
-    evaluation.require_file_support(job)
-    spec = job.task.spec
-    job.data.loaded["predict"] = decode_inputs(
-        as_sources(path)[:9], spec.file_size, spec.file_channels
-    )
-    return job.data.sample("predict", 9)
+    return peek_into(job.data).sample(9)

@@ -4,20 +4,22 @@ import io
 import sys
 import tempfile
 from contextlib import redirect_stderr
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from lightning.pytorch.tuner import Tuner
 from matplotlib.figure import Figure
 
-from project.config.experiment import Experiment
 from project.console import say, short
+from project.engine import runs
+from project.engine.experiment import Experiment
+from project.engine.job import Job
+from project.engine.pictures import publish
+from project.engine.recipes import flattened
+from project.engine.trainer import make_trainer, require_one_process
 from project.errors import require
 from project.reports import style
-from project.training import checks, runs
-from project.training.job import Job
-from project.training.pictures import publish
-from project.training.trainer import make_trainer
 
 WINDOW = 11  # steps that are averaged into each point
 
@@ -36,8 +38,8 @@ def lr_find(
         0 < min_lr < max_lr and steps >= 30, "Set 0 < --min_lr < --max_lr, and --steps from 30."
     )
     job = experiment.job()
-    checks.require_one_process(job, "lr_find")
-    checks.rehearse(job, validating=False)
+    require_one_process(job, "lr_find")
+    require(job.task.automatic_optimization, "lr_find needs a training_step that returns its loss.")
     rates, losses = measure(job, min_lr, max_lr, steps)
     require(len(rates) >= 2 * WINDOW, "The loss blew up at once. Try a lower --min_lr.")
     rates = rates[WINDOW // 2 : -(WINDOW // 2)]
@@ -48,29 +50,28 @@ def lr_find(
     runs.write_results(folder, {"lr": rate})
     with style.applied():
         publish({"lr_find": draw(rates, losses, rate)}, folder, [], 0)
-    say(f"Suggested:  --optimizer.lr {rate:.2g}")
+    named = flattened(job.config).keys() & {"optimizer.lr", "model.lr", "model.learning_rate"}
+    say(f"Suggested:  --{max(named, default='optimizer.lr')} {rate:.2g}")
     say(f"Plot:       {short(folder / 'report' / 'lr_find.png')}")
 
 
 def measure(job: Job, min_lr: float, max_lr: float, steps: int) -> tuple[np.ndarray, np.ndarray]:
     """Each step's rate and loss. The Tuner's own record is smoothed, and lags far behind."""
-    record = []
-    task: Any = job.task
-    task.lr = min_lr  # the Tuner insists on this attribute
-    task.on_train_batch_end = lambda outputs, *_: record.append(
-        (task.trainer.optimizers[0].param_groups[0]["lr"], float(outputs["loss"]))
-    )
-    flags = {
-        "max_epochs": -1,
-        "limit_val_batches": 0,
-        "accumulate_grad_batches": 1,
-        "logger": False,
-    }
+    record, task, own_hook = [], job.task, job.task.on_train_batch_end
+
+    def note(outputs: Any, *batch: Any) -> None:
+        record.append((task.trainer.optimizers[0].param_groups[0]["lr"], float(outputs["loss"])))
+        own_hook(outputs, *batch)
+
+    task.on_train_batch_end = note  # the Tuner sets callbacks aside
+    task.rate_found = 0.0  # and insists on an attribute
+    search: dict = {"min_lr": min_lr, "max_lr": max_lr, "num_training": steps}
+    flags: dict = {"limit_val_batches": 0, "accumulate_grad_batches": 1, "max_steps": steps}
     bar = sys.stderr if sys.stderr.isatty() else io.StringIO()  # the Tuner's would litter a log
     with tempfile.TemporaryDirectory() as scratch, redirect_stderr(bar):  # it saves a checkpoint
-        trainer = make_trainer(job.flags | flags | {"default_root_dir": scratch}, [], logger=False)
-        search: dict = {"min_lr": min_lr, "max_lr": max_lr, "num_training": steps}
-        Tuner(trainer).lr_find(task, datamodule=job.data, update_attr=False, **search)
+        flags |= {"max_epochs": -1, "default_root_dir": scratch, "logger": False}
+        tuner = Tuner(make_trainer(replace(job, flags=job.flags | flags), [], logger=False))
+        tuner.lr_find(task, datamodule=job.data, attr_name="rate_found", **search)
     rates, losses = np.array(record).T
     return rates[np.isfinite(losses)], losses[np.isfinite(losses)]
 

@@ -5,56 +5,30 @@ import keyword
 import re
 import shlex
 import sys
-from collections.abc import Iterator
 from pathlib import Path
 
-from project.config.recipes import DEFAULT, recipe_names
+from project import PACKAGE, TEMPLATE
 from project.console import say
+from project.engine.recipes import DEFAULT, recipe_names
 from project.errors import require
-from project.files import PACKAGE, TEMPLATE, write
+from project.files.disk import write
 
-COPIED = (
-    "configs",
-    "docs",
-    "scripts",
-    "tests",
-    ".github",
-    ".gitignore",
-    "LICENSE",
-    "pyproject.toml",
-)
-LEFT_OUT = re.compile(
-    r"__pycache__|benchmark|performance\.md|/template/|/new\.py|test_new\.py|test_readme\.py|\.DS_Store"
-)
+ALWAYS = ("scripts/run", "scripts/setup", "scripts/test", ".github", ".gitignore", "LICENSE")
+NEVER = r"__pycache__|benchmark|performance\.md|/template/|/new\.py|/copies/|test_(new|readme)"
+EDITED = ("data", "nets", "tasks", "training", "starter.py")  # copied only if something needs them
 TEXT_FILES = {".py", ".md", ".toml", ".yaml", ".ipynb", ""}
 # Installed only with an extra, or folders that would be imported in the package's place.
 RESERVED = {"onnx", "onnxruntime", "onnxscript", "optuna", "pytest", "ruff", "mypy", "hypothesis"}
 RESERVED |= {"configs", "docs", "scripts", "tests", "data", "runs", "conftest", "python"}
 
-README = """# {name}
 
-Image models on PyTorch Lightning. The default recipe is `configs/{recipe}.yaml`.
-
-```bash
-scripts/run fit{flags}
-scripts/run predict --input FOLDER
-scripts/test
-```
-
-The first call installs everything into `.venv`. On Windows or Colab, run `pip install -e .`, and
-then use `{name}` in place of `scripts/run`.
-
-The code is in `{name}/`. [docs/architecture.md](docs/architecture.md) is the map, and
-[docs/extending.md](docs/extending.md) shows how to add a net, a data set or a task.
-"""
-
-
-def new(folder: Path, config: str = DEFAULT) -> None:
+def new(folder: Path, config: str = DEFAULT, all: bool = False) -> None:
     """Copy the template under a new name, for your next task.
 
     Args:
         folder: Where to put it. Its last part becomes the name of the package and the command.
-        config: The recipe to make the default.
+        config: The recipe to start from. It comes with its relatives, and what they import.
+        all: Copy every recipe, page and test.
     """
     name = folder.resolve().name
     check_name(name)
@@ -62,17 +36,69 @@ def new(folder: Path, config: str = DEFAULT) -> None:
     is_free = not folder.exists() or (folder.is_dir() and not any(folder.iterdir()))
     require(is_free, f"{folder} is not an empty folder. Choose another.")
 
-    for source, place in files(name):
+    is_starter = config == "starter" and not all
+    alone = {PACKAGE / "starter.py": Path("starter.py")}
+    places = alone if is_starter else chosen(config, all, name)
+    extras = TEMPLATE / "scripts/copies" / ("starter" if is_starter else "package")
+    places |= {source: source.relative_to(extras) for source in files(extras)}
+    flags = " --data.root FOLDER" if config.startswith("photos") else ""
+    blanks = {"{name}": name, "{recipe}": config, "{flags}": flags}
+    blanks[f'DEFAULT = "{DEFAULT}"'] = f'DEFAULT = "{config}"'
+    for source, place in places.items():
         if source.suffix not in TEXT_FILES:
             write(folder / place, source.read_bytes())
             continue
-        text = renamed(source.read_text("utf-8"), name)
-        write(folder / place, text.replace(f'DEFAULT = "{DEFAULT}"', f'DEFAULT = "{config}"'))
+        text = source.read_text("utf-8") if is_starter else renamed(source.read_text("utf-8"), name)
+        for blank in blanks if extras in source.parents or source.stem == "recipes" else []:
+            text = text.replace(blank, blanks[blank])
+        for link, title, page in re.findall(r"(\[([^]]+)]\((\w+\.(?:md|ipynb))\))", text):
+            text = text if TEMPLATE / "docs" / page in places else text.replace(link, title)
+        write(folder / place, text)
         if text.startswith("#!"):
             (folder / place).chmod(0o755)
-    flags = " --data.root FOLDER" if config.startswith("photos") else ""
-    write(folder / "README.md", README.format(name=name, recipe=config, flags=flags))
-    say(f"Made {folder}. Next:\n  cd {shlex.quote(str(folder))}\n  scripts/run fit{flags}")
+    start = "pip install -e .\n  python starter.py fit" if is_starter else f"scripts/run fit{flags}"
+    say(f"Made {folder}. Next:\n  cd {shlex.quote(str(folder))}\n  {start}")
+
+
+def files(start: Path) -> list[Path]:
+    return [
+        path
+        for path in (start, *sorted(start.rglob("*")))
+        if path.is_file() and path.name != ".DS_Store"
+    ]
+
+
+def chosen(recipe: str, everything: bool, name: str) -> dict[Path, Path]:
+    """The template's files that the copy gets, and their places there."""
+    parts = [*ALWAYS, "pyproject.toml", "configs", "docs", *["tests"] * everything]
+    places = {p: p.relative_to(TEMPLATE) for part in parts for p in files(TEMPLATE / part)}
+    places |= {p: name / p.relative_to(PACKAGE) for p in files(PACKAGE)}
+    places = {p: to for p, to in places.items() if not re.search(NEVER, f"/{to.as_posix()}")}
+    if everything:
+        return places
+    family = [each for each in recipe_names() if each.split("_")[0] == recipe.split("_")[0]]
+    wanted = {p for p, to in places.items() if to.parts[0] not in ("configs", "docs")}
+    wanted -= {p for part in EDITED for p in files(PACKAGE / part) if p.stem != "__init__"}
+    wanted |= {TEMPLATE / "configs" / f"{each}.yaml" for each in family}
+    waiting = [path for path in wanted if path.suffix in (".py", ".yaml")]
+    while waiting:
+        needed = imported_by(waiting.pop().read_text("utf-8")) - wanted
+        wanted |= needed
+        waiting += [path for path in needed if path.suffix == ".py"]
+    for page in (TEMPLATE / "docs").glob("*.*"):  # if its examples run in the copy
+        code = "".join(re.findall(r"(?s)```.*?```", text := page.read_text("utf-8")))
+        recipes = set(re.findall(r"--config (\w+)\s", code)) if page.suffix == ".md" else {"photos"}
+        if recipes <= set(family) and imported_by(code) <= wanted:
+            wanted |= {page, *(page.parent / each for each in re.findall(r"images/\w+\.png", text))}
+    return {path: place for path, place in places.items() if path in wanted}
+
+
+def imported_by(text: str) -> set[Path]:
+    """The package's files that this code or recipe names, with any data that lies beside them."""
+    found = re.findall(rf"(?:from|class_path:) {PACKAGE.name}\.([\w.]+)(?: import (\w+))?", text)
+    steps = [[*path.split("."), name] for path, name in found]
+    stems = {"/".join(each[:length]) for each in steps for length in (1, 2)}
+    return {path for stem in stems for path in PACKAGE.glob(f"{stem}.*")}
 
 
 def check_name(name: str) -> None:
@@ -90,15 +116,6 @@ def check_name(name: str) -> None:
     require(
         name not in taken, f"The name {name} would hide a module that Python needs. Choose another."
     )
-
-
-def files(name: str) -> Iterator[tuple[Path, Path]]:
-    """Each of the template's files, and its place in the copy."""
-    for start, target in [(PACKAGE, name), *((TEMPLATE / part, part) for part in COPIED)]:
-        for source in [start, *sorted(start.rglob("*"))]:
-            inner = source.relative_to(start)
-            if source.is_file() and not LEFT_OUT.search(f"/{inner.as_posix()}"):
-                yield source, target / inner
 
 
 def renamed(text: str, name: str) -> str:

@@ -3,20 +3,20 @@
 import io
 from collections import Counter
 from collections.abc import Iterable
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
 from PIL import Image
 
-from project.config.experiment import Experiment
+from project.commands._inference import as_image_task, predictions
 from project.console import is_first_process, say, say_table, short
-from project.data.inputs import as_sources
-from project.data.submission import Submission
+from project.engine.experiment import Experiment
 from project.errors import require, require_none
-from project.files import write
-from project.reports.tables import prediction_table, to_csv
-from project.training import evaluation
+from project.files.disk import write
+from project.files.inputs import as_sources
+from project.files.submission import Submission
+from project.reports.tables import prediction_rows, write_csv
 
 
 def predict(
@@ -37,13 +37,13 @@ def predict(
     require(sample or not probability_of, "--probability_of needs --sample.")
     require(not output or output not in (sample, input), "--output would overwrite an input.")
     require(not (output and output.suffix.startswith(".xls")), "--output is text. Name it .csv.")
-    jobs = [each.job() for each in trained]
+    jobs = [as_image_task(each.job(), own_step=True) for each in trained]
     paths: Any = as_sources(input)
     root = input if input.is_dir() else input.parent
     form = Submission(sample, paths, root, jobs[0].task.spec, probability_of) if sample else None
     paths = form.images if form else paths
 
-    results = evaluation.predict(jobs, paths)
+    results = predictions(jobs, paths)
     first = next(results)
     if not is_first_process():
         return
@@ -52,16 +52,15 @@ def predict(
     if isinstance(first, Image.Image):
         return write_images(chain([first], results), paths, root, output or run / "predictions")
 
-    predictions, output = [first, *results], output or run / "predictions.csv"
+    shown, output = [first, *islice(results, 4)], output or run / "predictions.csv"
     if form:
-        write(output, to_csv(form.filled(predictions), form.table.delimiter))
+        write_csv(output, form.filled(chain(shown, results)), form.table.delimiter)
     else:
-        write(output, prediction_table({"path": [short(path) for path in paths]}, predictions))
-    shown = zip(paths[:5], predictions, strict=False)
-    say_table(
-        [(short(p), str(x.label), x.probabilities.get(str(x.label), "")) for p, x in shown], 2
-    )
-    say(f"Wrote {len(predictions):,} prediction(s) to {short(output)}")
+        rows = zip(map(short, paths), chain(shown, results), strict=True)
+        write_csv(output, prediction_rows(["path"], rows))
+    pairs = zip(map(short, paths), shown, strict=False)
+    say_table([(path, str(x.label), x.probabilities.get(str(x.label), "")) for path, x in pairs], 2)
+    say(f"Wrote {len(paths):,} prediction(s) to {short(output)}")
 
 
 def write_images(

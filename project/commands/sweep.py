@@ -4,12 +4,15 @@ import json
 from pathlib import Path
 from typing import Any
 
-from project.config.experiment import Experiment
-from project.config.recipes import read_yaml
 from project.console import import_extra, say, say_table, shell_line
+from project.engine import fitting, runs
+from project.engine.experiment import Experiment
+from project.engine.protocols import Ranked
+from project.engine.ranking import Ranking
+from project.engine.recipes import read_yaml
+from project.engine.trainer import require_one_process
 from project.errors import Stopped, UserError, first_line, require
-from project.files import write
-from project.training import checks, fitting, runs
+from project.files.disk import write
 
 
 def sweep(experiment: Experiment, space: Path, trials: int = 20) -> None:
@@ -29,14 +32,16 @@ def sweep(experiment: Experiment, space: Path, trials: int = 20) -> None:
             *as_flags({flag: values[0] if isinstance(values, list) else values["low"]})
         )
     job = experiment.job()
-    checks.require_one_process(job, "sweep")
-    require(job.data.has("val"), "A sweep ranks by validation. Set --data.val_fraction above 0.")
-    monitor = checks.rehearse(job, validating=True)
-    require(monitor.startswith("val/"), f"A sweep ranks by a validation metric, not by {monitor}.")
+    require_one_process(job, "sweep")
+    remedy = "Set --data.val_fraction above 0, or add a validation_step and a val_dataloader."
+    require(fitting.has(job, "val"), f"A sweep ranks by validation. {remedy}")
+    ranking = Ranking(job.task, job.options)
+    ranking.choose([job.task.monitor] if isinstance(job.task, Ranked) else ["validation loss"])
+    monitor, lower = str(ranking.monitor), ranking.lower
+    require("train" not in monitor, f"A sweep ranks by a validation metric, not by {monitor}.")
 
-    settings = f"{job.config_text}space: {ranges}\ndata_fingerprint: {job.data.fingerprint()}\n"
-    folder = runs.folder_for(job.parent, "sweep", settings)
-    lower = job.task.minimises(monitor)
+    settings = f"{job.config_text}space: {ranges}\n"
+    folder = runs.folder_for(job.parent, "sweep", settings, job.fingerprint())
     storage = {"storage": f"sqlite:///{folder / 'study.db'}", "load_if_exists": True}
     study = optuna.create_study(
         study_name="sweep", direction="minimize" if lower else "maximize", **storage
@@ -54,7 +59,8 @@ def sweep(experiment: Experiment, space: Path, trials: int = 20) -> None:
             variant = experiment.variant(*flags).job()
             place = folder / f"trial_{trial.number}"
             history = fitting.fit(variant, lambda run: hint, place, chosen(trial.params, ranges))  # noqa: B023
-            study.tell(trial, (history.best or {})[monitor])
+            require(history.ranking.monitor, "Log a validation loss, or add --monitor.")
+            study.tell(trial, (history.best or {})[str(history.ranking.monitor)])
         except Stopped:
             raise
         except Exception as error:

@@ -1,7 +1,7 @@
 """Score a trained model on its validation images."""
 
-from project.config.experiment import Experiment
-from project.training.evaluation import evaluate_and_print
+from project.engine.evaluation import evaluate_and_print
+from project.engine.experiment import Experiment
 
 
 def validate(trained: list[Experiment]) -> None:

@@ -1,1 +1,1 @@
-"""DataModules, and the reading, batching and augmentation behind them."""
+"""DataModules, the kinds of target, and augmentation."""

@@ -33,13 +33,19 @@ class Augment:
     def __post_init__(self) -> None:
         require(min(astuple(self)) >= 0, "--data.augment takes no negative values.")
 
-    def __call__(self, images: Tensor, ids: Tensor, epoch: Tensor) -> Tensor:
+    def move(self, layers: list[Tensor], ids: Tensor, epoch: int) -> list[Tensor]:
+        """The images, then any targets that lie on them, each [N, channels, height, width]."""
         if self.flip:
             # Taking turns shows both sides of every image sooner than tossing a coin does.
             turn = (ids * 2654435761 >> 16) + epoch  # a hash of the id picks the first side
-            images = torch.where((turn % 2 == 1).view(-1, 1, 1, 1), images.flip(3), images)
+            mirrored = (turn % 2 == 1).view(-1, 1, 1, 1)
+            layers = [torch.where(mirrored, layer.flip(3), layer) for layer in layers]
         if self.shift or self.zoom or self.rotate:
-            images = self._move(images)
+            grid = self._grid(layers[0])
+            layers = [resample(layer, grid) for layer in layers]
+        return layers
+
+    def recolour(self, images: Tensor) -> Tensor:
         if self.saturation:
             images = images.lerp(images.mean(1, keepdim=True), noise(images, self.saturation))
         if self.contrast:
@@ -48,7 +54,7 @@ class Augment:
             images = images + noise(images, self.brightness)
         return images
 
-    def _move(self, images: Tensor) -> Tensor:
+    def _grid(self, images: Tensor) -> Tensor:
         count, _, height, width = images.shape
         scale = 1 / (1 + noise(images, self.zoom).abs().flatten())
         angle = noise(images, math.radians(self.rotate)).flatten()
@@ -59,9 +65,18 @@ class Augment:
             + noise(images, 1).flatten() * (1 - scale)
             for side in (width, height)
         )
-        affine = torch.stack([cos, -sin, x, sin, cos, y], dim=1).view(count, 2, 3)
-        grid = F.affine_grid(affine, list(images.shape), align_corners=False)
-        return F.grid_sample(images, grid, padding_mode="reflection", align_corners=False)
+        steps = torch.stack([cos, sin, -sin, cos, x, y], dim=1).view(count, 1, 1, 3, 2)
+        right, down, centre = steps.unbind(3)
+        rows, columns = (
+            torch.linspace(1 / side - 1, 1 - 1 / side, side, device=images.device)[:, None]
+            for side in (height, width)
+        )
+        return centre.addcmul(right, columns) + down * rows[:, None]  # as affine_grid, but faster
+
+
+def resample(layer: Tensor, grid: Tensor) -> Tensor:
+    mode = "bilinear" if layer.is_floating_point() else "nearest"  # class numbers do not blend
+    return F.grid_sample(layer.float(), grid, mode, "reflection", False).to(layer.dtype)
 
 
 def noise(images: Tensor, limit: float) -> Tensor:

@@ -10,11 +10,12 @@ from PIL import Image
 from torch import Tensor
 from torch.utils.data import Dataset
 
-from project.data.decode import tidy
 from project.data.images import Images
 from project.data.module import ImageData
-from project.data.transforms import is_random, seeded
+from project.engine.loaders import class_names
 from project.errors import require
+from project.files.decode import tidy
+from project.files.transforms import is_random, seeded
 
 
 class Datasets(ImageData):
@@ -58,7 +59,7 @@ class Datasets(ImageData):
         )
         targets = targets_of(dataset)
         is_grey = all(getattr(dataset[row][0], "mode", "") == "L" for row in spot_checks(dataset))
-        channels = self.spec.file_channels if self.knows_spec else 1 if is_grey else 3
+        channels = self.spec.file_channels if self.spec else 1 if is_grey else 3
         source = OnlyImages(dataset, self.image_size, channels)
         return Images(source, targets, self._labels(dataset, targets, split), random=random)
 
@@ -66,7 +67,7 @@ class Datasets(ImageData):
         if targets.is_floating_point() or targets.ndim > 1:
             return []
         names = self.classes or class_names(dataset)
-        if not names and self.knows_spec:
+        if not names and self.spec:
             names = self.spec.labels
         names = names or [str(number) for number in range(int(targets.max()) + 1)]
         fits = targets.min() >= 0 and targets.max() < len(names)
@@ -93,15 +94,6 @@ class OnlyImages:
 
 def spot_checks(dataset: Any) -> range:
     return range(0, len(dataset), len(dataset) // 16 + 1)
-
-
-def class_names(dataset: Any) -> list[str]:
-    """Looks through Subsets. A target_transform may have renumbered the classes."""
-    while not hasattr(dataset, "classes") and hasattr(dataset, "dataset"):
-        dataset = dataset.dataset
-    if getattr(dataset, "target_transform", None):
-        return []
-    return [str(name) for name in getattr(dataset, "classes", [])]
 
 
 def targets_of(dataset: Any) -> Tensor:

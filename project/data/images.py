@@ -1,4 +1,3 @@
-from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -6,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from project.data.targets import Classes, Kind, Maps, Numbers
 from project.errors import require_none
 
 
@@ -20,7 +20,6 @@ class Images:
     groups: Tensor | None = None  # [N], images with the same number are never split up
     digests: list[str] = field(default_factory=list)  # of each file's content
     cache: Path | None = None  # where values computed from these images may be kept
-    features: dict[str, Tensor] = field(default_factory=dict)  # those already in memory
     random: bool = False  # the source itself augments
     ids: Tensor = field(default_factory=lambda: torch.arange(0))  # the rows in use; default all
 
@@ -30,6 +29,12 @@ class Images:
 
     def __len__(self) -> int:
         return len(self.ids)
+
+    @property
+    def kind(self) -> Kind:
+        if self.labels:
+            return Classes(self.labels)
+        return Maps() if self.targets.ndim > 2 else Numbers()
 
     def only(self, ids: Tensor) -> "Images":
         return replace(self, ids=ids)
@@ -42,12 +47,3 @@ class Images:
         require_none(unknown, "The model was not trained on these classes:")
         new_numbers = torch.tensor([number.get(label, -1) for label in self.labels])
         return replace(self, targets=new_numbers[self.targets], labels=labels)
-
-
-def move_if_it_fits(pixels: Tensor, splits: Iterable[Images | None], device: torch.device) -> None:
-    """Keep the pixels on the GPU, unless they would take over a third of its free memory."""
-    if device.type == "cuda" and pixels.nbytes < torch.cuda.mem_get_info(device)[0] / 3:
-        moved = pixels.to(device)
-        for images in splits:
-            if images and images.source is pixels:
-                images.source = moved

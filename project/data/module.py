@@ -1,22 +1,24 @@
 import hashlib
 import math
 from collections.abc import Callable
-from functools import cached_property, partial
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
-from lightning import LightningDataModule
+from lightning import LightningDataModule, Trainer
 from torch import Tensor
 
 from project.console import say
-from project.data import splits
-from project.data import transforms as per_sample
 from project.data.augment import Augment
-from project.data.batches import Batches, Fetcher, TrainingBatches
-from project.data.images import Images, move_if_it_fits
-from project.data.transforms import Transform
+from project.data.images import Images
+from project.engine import features, hardware
+from project.engine.batches import Batches, ByImage, TrainingBatches
+from project.engine.protocols import Batch, Spec
 from project.errors import UserError, require
-from project.shapes import Batch, Spec, to_float
+from project.files import splits
+from project.files import transforms as per_image
+from project.files.transforms import Transform, as_list, to_float
 
 
 class ImageData(LightningDataModule):
@@ -35,8 +37,6 @@ class ImageData(LightningDataModule):
         split_seed: Decides which images are kept for validation.
         fold: [k, K] validates on part k of K, counting from 0. crossval sets it.
     """
-
-    resumes_mid_epoch = True
 
     def __init__(
         self,
@@ -59,38 +59,34 @@ class ImageData(LightningDataModule):
         require(not fold or 0 <= fold[0] < fold[1] > 1, "--data.fold is [k, K], k from 0 to K - 1.")
         self.batch_size, self.num_workers, self.balance = batch_size, num_workers, balance
         self.val_fraction, self.split_seed, self.fold = val_fraction, split_seed, fold
-        self.augment = augment
-        self.train_transform = per_sample.as_list(train_transform)
-        self.transform = per_sample.as_list(transform)
-        self.target_transform = per_sample.as_list(target_transform)
-        self.file_transform = per_sample.as_list(file_transform)
+        self.augment, self.target_transform = augment, as_list(target_transform)
+        self.train_transform, self.transform = as_list(train_transform), as_list(transform)
+        self.file_transform = as_list(file_transform)
         self.seed = int(torch.randint(2**31, ()))  # of the batch order
-        self.epoch = torch.tensor(0)  # a tensor, so that a CUDA graph sees it change
-        self.without_pixels: set[str] = set()  # splits whose features the task has already
+        self.spec: Spec | None = None  # from a checkpoint, or once the training images are read
         self.loaded: dict[str, Images | None] = {}
 
     def read(self, split: str) -> Images | None:
         """The images of "train", "val" or "test", or None if the data set has no such part."""
         return None
 
-    def class_names(self, labels: list[str]) -> list[str]:
-        return labels
+    def train_dataloader(self) -> TrainingBatches:
+        trainer = self._running_trainer()
+        if trainer:
+            self.seed = trainer.strategy.broadcast(self.seed)
+        drawing = self._augmented, self.balance, self.seed, trainer
+        return TrainingBatches(*self._served("train", self.batch_size), *drawing)
 
-    def avoid_writing_to_root(self) -> None:
-        """Called when only a checkpoint names the root, as those never decide where files go."""
+    def val_dataloader(self) -> Any:
+        return self._in_order("val") if self.has("val") else []
 
-    def describe(self) -> None:
-        train, val = (len(self.split(name) or ()) for name in ("train", "val"))
-        say(f"Data: {train:,} images to train on, {val:,} to validate on")
+    def test_dataloader(self) -> Batches:
+        return self._in_order("test")
 
-    def file_names(self, split: str) -> list[str]:
-        return images.names if (images := self.split(split)) else []
+    def predict_dataloader(self) -> Batches:
+        return self._in_order("predict" if self.has("predict") else "test")
 
-    def has_test_set(self) -> bool:
-        return self.has("test")
-
-    def has(self, split: str) -> bool:
-        return self.split(split) is not None
+    # Splits
 
     def split(self, name: str) -> Images | None:
         if name in ("train", "val") and name not in self.loaded:
@@ -98,59 +94,41 @@ class ImageData(LightningDataModule):
             val = self._read("val") if self.val_fraction else None
             if train and val and val.labels:
                 val = val.numbered_as(train.labels)
-            if train and self.fold:
-                train, val = splits.take_fold(train, *self.fold, self.split_seed)
-            elif train and self.val_fraction and not val:
-                train, val = splits.hold_out(train, self.val_fraction, self.split_seed)
+            if train and (self.fold or (self.val_fraction and not val)):
+                train, val = self._divided(train)
             self.loaded |= {"train": train, "val": val}
         elif name not in self.loaded:
-            self.loaded[name] = self._read(name)
+            self.loaded[name] = None if name == "predict" else self._read(name)
         return self.loaded[name]
 
+    def has(self, split: str) -> bool:
+        return self.split(split) is not None
+
     def images(self, split: str) -> Images:
-        images = self.split(split)
-        if images is None:
+        if (images := self.split(split)) is None:
             raise UserError(f"This data has no labelled {split} images.")
         return images
 
     def _read(self, split: str) -> Images | None:
         images = self.read(split)
-        if images and self.target_transform:
-            images = per_sample.transform_targets(images, self.target_transform)
-        if images and images.labels and self.knows_spec:
+        if images and (transforms := self.target_transform):
+            targets, labels = per_image.transform_targets(images.targets, images.labels, transforms)
+            images = replace(images, targets=targets, labels=labels)
+        if images and images.labels and self.spec:
             images = images.numbered_as(self.spec.labels)
         return images
 
-    @cached_property
-    def spec(self) -> Spec:
-        train = self.images("train")
-        require(train.labels or not self.balance, "--data.balance needs data with classes.")
-        per_sample.require_repeatable(train, self.transform)
-        shape = list(self.sample("train", 2, augmented=False).images.shape[1:])
-        size, channels, own = self.file_format()
-        names = self.class_names(train.labels)
-        return Spec(names, train.labels, shape, size, channels, own, train.targets[0].numel())
+    def _divided(self, images: Images) -> tuple[Images, Images | None]:
+        ids = images.ids
+        strata = images.kind.strata(images.targets[ids]).numpy()
+        groups = (ids if images.groups is None else images.groups[ids]).numpy()
+        if self.fold:
+            held = splits.take_fold(strata, groups, *self.fold, self.split_seed)
+        else:
+            held = splits.hold_out(strata, groups, self.val_fraction, self.split_seed)
+        return images.only(ids[~held]), images.only(ids[held]) if held.any() else None
 
-    @property
-    def knows_spec(self) -> bool:
-        """From a checkpoint or the training images. Other splits are then numbered to match."""
-        return "spec" in vars(self)
-
-    def file_format(self) -> tuple[int | None, int, bool]:
-        """The Spec's file_size, file_channels and own_preprocessing."""
-        _, size, _, channels = self.images("train").source.shape
-        return size, channels, False
-
-    def fingerprint(self) -> str:
-        """Changes when the training images, or their targets, do."""
-        train = self.images("train")
-        content = "".join(train.digests[row] for row in train.ids.tolist() if train.digests)
-        numbers = train.ids.numpy().tobytes() + train.targets[train.ids].numpy().tobytes()
-        return hashlib.sha256(content.encode() + numbers).hexdigest()
-
-    def restore(self, spec: dict[str, Any], seed: int) -> None:
-        """Take the classes and the batch order from a checkpoint, not from the files."""
-        self.spec, self.seed = Spec(**spec), seed
+    # Batches
 
     def transforms(self, split: str) -> list[Callable]:
         if split == "predict" and self.file_transform:
@@ -162,70 +140,85 @@ class ImageData(LightningDataModule):
         augmented = self.train_transform or self.augment != Augment() or self.images(split).random
         return not (split == "train" and augmented)
 
-    def fetch(self, split: str, ids: Tensor, seed: int = 0, plain: bool = False) -> Batch:
-        """These images as stored, or after the transforms. `plain` skips train_transform."""
-        images = self.images(split)
-        transforms = self.transforms("val" if plain and split == "train" else split)
-        if transforms or not isinstance(images.source, Tensor):
-            pixels = per_sample.load_samples(images.source, ids, transforms, seed)
-        else:
-            rows = ids.to(images.source.device, non_blocking=True)
-            pixels = images.source.index_select(0, rows).permute(0, 3, 1, 2)
-        return Batch(pixels, images.targets[ids], ids, split)
+    def fetch(self, split: str, ids: Tensor, augmented: bool = False) -> Batch:
+        """These images on the CPU, as the net would get them."""
+        images, augmented = self.images(split), augmented and split == "train"
+        pixels = self._pixels(images, "val" if split == "train" and not augmented else split)
+        loaded = pixels.index_select(0, ids) if isinstance(pixels, Tensor) else pixels[ids, 0]
+        batch = Batch(to_float(loaded.contiguous()), images.targets[ids])
+        return self._augmented(batch, ids, 0) if augmented else batch
 
     def sample(self, split: str, count: int, augmented: bool = True) -> Batch:
-        """A few images on the CPU, the same each time, as the net would get them."""
-        with per_sample.seeded(0):
+        """A few images, the same each time."""
+        with per_image.seeded(0):
             ids = self.images(split).ids
-            batch = self.fetch(split, ids[torch.randperm(len(ids))[:count]], plain=not augmented)
-            images = to_float(batch.images.cpu())
-            if augmented and split == "train":
-                images = self.augment(images, batch.ids, torch.tensor(0))
-        return batch._replace(images=images)
+            return self.fetch(split, ids[torch.randperm(len(ids))[:count]], augmented)
 
-    def _next(self, split: str, ids: Tensor, seed: int) -> Batch:
-        if split in self.without_pixels:
-            return Batch(torch.empty(0), self.images(split).targets[ids], ids, split)
-        return self.fetch(split, ids, seed)
+    def _pixels(self, images: Images, split: str) -> Tensor | ByImage:
+        if self.transforms(split) or not isinstance(images.source, Tensor):
+            return ByImage(partial(per_image.load_samples, images.source, self.transforms(split)))
+        return images.source.permute(0, 3, 1, 2)
 
-    def _loader(self, split: str) -> Any:
-        assert self.trainer
-        images = self.images(split)
-        by_sample = bool(self.transforms(split)) or not isinstance(images.source, Tensor)
-        if not (by_sample or self.train_transform) and split not in self.without_pixels:
-            move_if_it_fits(images.source, self.loaded.values(), self.trainer.strategy.root_device)
-        workers = self.num_workers if by_sample else 0
-        common = images, Fetcher(partial(self._next, split)), self.trainer, workers
-        if split == "train":
-            return TrainingBatches(*common, self.batch_size, self.balance, self.seed, self.epoch)
+    def _augmented(self, batch: Batch, ids: Tensor, epoch: int) -> Batch:
+        images, targets = batch
+        if self.images("train").kind.moves_with_image:
+            maps = targets.view(len(ids), -1, *targets.shape[-2:])
+            images, maps = self.augment.move([images, maps], ids, epoch)
+            targets = maps.view(targets.shape)
+        else:
+            (images,) = self.augment.move([images], ids, epoch)
+        return Batch(self.augment.recolour(images), targets)
+
+    def _running_trainer(self) -> Trainer | None:
+        return self.trainer if self.trainer and not self.trainer.state.stopped else None
+
+    def _served(self, split: str, batch_size: int) -> tuple[Any, Tensor, Tensor, int, int, Any]:
+        images, trainer = self.images(split), self._running_trainer()
+        device = trainer.strategy.root_device if trainer else torch.device("cpu")
+        inputs: Any = features.in_place_of_images(trainer, self, split) if trainer else None
+        inputs = hardware.nearby(self._pixels(images, split) if inputs is None else inputs, device)
+        return inputs, images.targets, images.ids, batch_size, self.num_workers, device
+
+    def _in_order(self, split: str) -> Batches:
         # Small images are scored a few hundred at a time, however small the training batches.
-        return Batches(*common, max(self.batch_size, 2**18 // math.prod(self.spec.shape[1:])))
+        pixels = math.prod(self.get_spec().shape[1:])
+        return Batches(*self._served(split, max(self.batch_size, 2**18 // pixels)))
 
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"trainer": None}  # on macOS and Windows, workers get a pickled copy
+    # What runs and reports ask
 
-    def setup(self, stage: str) -> None:
-        assert self.trainer
-        self.seed = self.trainer.strategy.broadcast(self.seed)
-        self.epoch = self.epoch.to(self.trainer.strategy.root_device)
+    def get_spec(self) -> Spec:
+        if self.spec is None:
+            train = self.images("train")
+            require(train.labels or not self.balance, "--data.balance needs data with classes.")
+            per_image.require_repeatable(train.source, self.transform)
+            self.sample("train", 2)  # so that a mistake in a transform shows now
+            shape = list(self.sample("train", 2, augmented=False).images.shape[1:])
+            names, outputs = self.class_names(train.labels), train.kind.outputs(train.targets)
+            self.spec = Spec(names, train.labels, shape, *self.file_format(), outputs)
+        return self.spec
 
-    def train_dataloader(self) -> Any:
-        return self._loader("train")
+    def restore(self, spec: Spec, seed: int) -> None:
+        """Take the classes and the batch order from a checkpoint, not from the files."""
+        self.spec, self.seed = spec, seed
 
-    def val_dataloader(self) -> Any:
-        return self._loader("val")
+    def class_names(self, labels: list[str]) -> list[str]:
+        return labels
 
-    def test_dataloader(self) -> Any:
-        return self._loader("test")
+    def file_format(self) -> tuple[int | None, int, bool]:
+        """The Spec's file_size, file_channels and own_preprocessing."""
+        _, size, _, channels = self.images("train").source.shape
+        return size, channels, False
 
-    def predict_dataloader(self) -> Any:
-        return self._loader("predict")
+    def file_names(self, split: str) -> list[str]:
+        return self.images(split).names
 
-    def transfer_batch_to_device(self, batch: Batch, device: Any, dataloader_idx: int) -> Batch:
-        return batch.to(device)
+    def describe(self) -> None:
+        train, val = (len(self.split(name) or ()) for name in ("train", "val"))
+        say(f"Data: {train:,} images to train on, {val:,} to validate on")
 
-    def on_after_batch_transfer(self, batch: Batch, dataloader_idx: int) -> Batch:
-        images = to_float(batch.images)
-        if batch.split == "train":
-            images = self.augment(images, batch.ids, self.epoch)
-        return batch._replace(images=images)
+    def fingerprint(self) -> dict[str, str]:
+        """Changes when the training images, or their targets, do."""
+        train = self.images("train")
+        content = "".join(train.digests[row] for row in train.ids.tolist() if train.digests)
+        numbers = train.ids.numpy().tobytes() + train.targets[train.ids].numpy().tobytes()
+        return {"train": hashlib.sha256(content.encode() + numbers).hexdigest()}

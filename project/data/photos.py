@@ -2,27 +2,21 @@
 
 import os
 from collections import Counter, defaultdict
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from project.console import say, say_table
-from project.data.cache import cache_folder, cached_pixels
-from project.data.folders import (
-    Labelled,
-    find_images,
-    natural,
-    read_classes,
-    read_layout,
-    subfolders,
-)
 from project.data.images import Images
-from project.data.labels import read_labels, read_names
 from project.data.module import ImageData
-from project.data.splits import join_groups
+from project.data.targets import Classes
+from project.engine.protocols import Spec
 from project.errors import UserError, require, require_none
+from project.files.cache import cache_folder, cached_pixels
+from project.files.folders import Labelled, find_images, read_classes, read_layout, subfolders
+from project.files.labels import read_labels, read_names
+from project.files.splits import join_groups
 
 
 class Photos(ImageData):
@@ -79,14 +73,13 @@ class Photos(ImageData):
         require(files, f"There are no images in {self.root}.")
         strangers = set(splits.get("val", {}).values()) - set(splits["train"].values())
         require_none(sorted(strangers), "These validation classes have no training images:")
-        labels = sorted(set(files.values()) - {""}, key=natural)
-        number = {label: position for position, label in enumerate(labels)}
+        kind, targets = Classes.from_cells(list(files.values()))
         cache = cache_folder(self.root, self.image_size)
         pixels, digests = cached_pixels(list(files), self.image_size, cache)
         everything = Images(
             pixels,
-            torch.tensor([number.get(label, 0) for label in files.values()]),
-            labels,
+            targets,
+            kind.names,
             names=[os.path.relpath(path, self.root) for path in files],
             groups=join_groups(digests, [groups.get(path, path) for path in files]),
             digests=digests,
@@ -98,10 +91,10 @@ class Photos(ImageData):
     def read(self, split: str) -> Images | None:
         return self.found.get(split)
 
-    def restore(self, spec: dict[str, Any], seed: int) -> None:
+    def restore(self, spec: Spec, seed: int) -> None:
         size = self.image_size  # a flag may ask for another size than that of training
-        shape = spec["shape"] if self.transform else [3, size, size]
-        super().restore(spec | {"file_size": size, "shape": shape}, seed)
+        shape = spec.shape if self.transform else [3, size, size]
+        super().restore(replace(spec, file_size=size, shape=shape), seed)
 
     def class_names(self, labels: list[str]) -> list[str]:
         return read_names(self.label_names, labels) if self.label_names else labels
@@ -109,7 +102,8 @@ class Photos(ImageData):
     def describe(self) -> None:
         splits = {name: images for name in ("train", "val", "test") if (images := self.split(name))}
         counts = [Counter(images.targets[images.ids].tolist()) for images in splits.values()]
-        by_class = [[name, *(c[n] for c in counts)] for n, name in enumerate(self.spec.classes)]
+        classes = self.get_spec().classes
+        by_class = [[name, *(c[n] for c in counts)] for n, name in enumerate(classes)]
         say_table([["images", *splits], *by_class, ["all", *map(len, splits.values())]])
 
         copies: dict[str, dict[tuple, str]] = defaultdict(dict)

@@ -1,17 +1,20 @@
-"""Public data sets, downloaded on first use."""
+"""Public data sets, which torchvision downloads on first use."""
 
-import pickle
-from concurrent.futures import ThreadPoolExecutor
+import socket
 from pathlib import Path
 from typing import Any, ClassVar
 
-import numpy as np
 import torch
+from filelock import FileLock
 from torchvision import datasets
+from torchvision.datasets.utils import calculate_md5
 
-from project.data.downloads import Archive
 from project.data.images import Images
 from project.data.module import ImageData
+from project.errors import UserError, require
+from project.files.disk import writing
+
+TIMEOUT = 15  # seconds of silence from the server
 
 
 class PublicData(ImageData):
@@ -21,70 +24,50 @@ class PublicData(ImageData):
         root: The folder to download into, or that has the files.
     """
 
-    archives: ClassVar[list[Archive]]
+    files: ClassVar[list[str]]
 
     def __init__(self, root: Path = Path("data"), **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.root = Path(root)
 
-    def has_test_set(self) -> bool:
-        return True  # without fetching it
-
-    def avoid_writing_to_root(self) -> None:
-        if not all(archive.is_unpacked(self.root) for archive in self.archives):
+    def keep_out_of_root(self) -> None:
+        if not all((self.root / name).exists() for name in self.files):
             self.root = Path("data")
 
 
-def idx_archives(mirror: str, folder: str, checksums: list[str]) -> list[Archive]:
-    kinds = ("images-idx3-ubyte", "labels-idx1-ubyte")
-    names = [f"{split}-{kind}" for split in ("train", "t10k") for kind in kinds]
-    return [
-        Archive(f"{mirror}{name}.gz", folder, {name: checksum})
-        for name, checksum in zip(names, checksums, strict=True)
-    ]
+def idx_files(dataset: type[datasets.MNIST]) -> list[str]:
+    return [f"{dataset.__name__}/raw/{name.removesuffix('.gz')}" for name, _ in dataset.resources]
 
 
 class MNIST(PublicData):
     """Handwritten digits: 60,000 to train on and 10,000 to test, grey, 28 px."""
 
+    dataset = datasets.MNIST
     labels: ClassVar = list("0123456789")
-    archives = idx_archives(
-        datasets.MNIST.mirrors[0],
-        "MNIST/raw",
-        [
-            "6bbc9ace898e44ae57da46a324031adb",
-            "a25bea736e30d166cdddb491f175f624",
-            "2646ac647ad5339dbf082846283269ea",
-            "27ae3e4e09519cfbb04c329615203637",
-        ],
-    )
+    files = idx_files(dataset)
+    checksums = ("6bbc9ace", "a25bea73", "2646ac64", "27ae3e4e")  # how each file's MD5 begins
 
     def read(self, split: str) -> Images | None:
         if split == "val":
             return None
-        for archive in self.archives:  # the test files too, so that they all lie under one root
-            archive.fetch(self.root)
-        pixels, targets = (
-            torch.frombuffer(bytearray(archive.read(self.root, *archive.files)), dtype=torch.uint8)
-            for archive in (self.archives[:2] if split == "train" else self.archives[2:])
-        )
-        return Images(pixels[16:].view(-1, 28, 28, 1), targets[8:].long(), self.labels)
+        paths = [self.root / name for name in self.files]
+        if not all(path.exists() for path in paths):
+            urls = " ".join(self.dataset.mirrors[0] + name for name, _ in self.dataset.resources)
+            download(self.dataset, self.root, paths[0].parent, urls)
+        for path, checksum in zip(paths, self.checksums, strict=True):  # torchvision checks none
+            complaint = f"{path} is damaged, or is another set's. Delete it and run this again."
+            require(calculate_md5(path).startswith(checksum), complaint)
+        part = self.dataset(self.root, train=split == "train")
+        return Images(part.data[..., None], part.targets, self.labels)
 
 
 class FashionMNIST(MNIST):
     """Zalando's clothes, in MNIST's sizes and format."""
 
-    labels: ClassVar = datasets.FashionMNIST.classes
-    archives = idx_archives(
-        datasets.FashionMNIST.mirrors[0],
-        "FashionMNIST/raw",
-        [
-            "f4a8712d7a061bf5bd6d2ca38dc4d50a",
-            "9018921c3c673c538a1fc5bad174d6f9",
-            "8181f5470baa50b63fa0f6fddb340f0a",
-            "15d484375f8d13e6eb1aabb0c3f46965",
-        ],
-    )
+    dataset = datasets.FashionMNIST
+    labels: ClassVar = dataset.classes
+    files = idx_files(dataset)
+    checksums = ("f4a8712d", "9018921c", "8181f547", "15d48437")
 
 
 class CIFAR10(PublicData):
@@ -94,34 +77,34 @@ class CIFAR10(PublicData):
         *("airplane", "automobile", "bird", "cat", "deer"),
         *("dog", "frog", "horse", "ship", "truck"),
     ]
-    images_per_file = 10_000
-    archives: ClassVar = [
-        Archive(
-            datasets.CIFAR10.url,
-            folder="",
-            files={
-                f"cifar-10-batches-py/{name}": checksum
-                for name, checksum in datasets.CIFAR10.train_list + datasets.CIFAR10.test_list
-            },
-            md5=datasets.CIFAR10.tgz_md5,
-        )
-    ]
+    files: ClassVar = ["cifar-10-batches-py/test_batch"]
+
+    class Files(datasets.CIFAR10):
+        def _load_meta(self) -> None:
+            """The names stand above, so batches.meta need not be there."""
 
     def read(self, split: str) -> Images | None:
         if split == "val":
             return None
-        archive = self.archives[0]
-        names = [name for name in archive.files if ("test" in name) == (split == "test")]
-        pixels = np.empty((len(names), self.images_per_file, 32, 32, 3), np.uint8)
+        try:
+            part = self.Files(self.root, train=split == "train")
+        except RuntimeError:  # missing or damaged
+            download(self.Files, self.root, self.root, self.Files.url)
+            part = self.Files(self.root, train=split == "train")
+        return Images(torch.from_numpy(part.data), torch.tensor(part.targets), self.labels)
 
-        def unpack(name: str, out: np.ndarray) -> list[int]:
-            # Unpickling is safe here: `read` has checked that these are the official bytes.
-            part = pickle.loads(archive.read(self.root, name), encoding="bytes")
-            planes = part[b"data"].reshape(-1, 3, 32, 32)
-            np.stack([planes[:, colour] for colour in range(3)], axis=-1, out=out)
-            return part[b"labels"]
 
-        archive.fetch(self.root)  # here, where Ctrl-C can stop it
-        with ThreadPoolExecutor(2) as threads:
-            targets = torch.tensor(list(threads.map(unpack, names, pixels)))
-        return Images(torch.from_numpy(pixels).flatten(0, 1), targets.flatten(), self.labels)
+def download(dataset: type, root: Path, folder: Path, url: str) -> None:
+    with writing(root):
+        root.mkdir(parents=True, exist_ok=True)
+    before = socket.getdefaulttimeout()
+    socket.setdefaulttimeout(TIMEOUT)  # torchvision sets none
+    try:
+        with FileLock(root / ".download.lock"):  # one process fetches, and the others wait
+            dataset(root, download=True)
+    except Exception as error:  # a network fails in many ways
+        cause = " ".join(str(error).split())[-160:]
+        advice = f"Put these in {folder}, and run this again: {url}"
+        raise UserError(f"Cannot download: {cause}\n{advice}") from error
+    finally:
+        socket.setdefaulttimeout(before)

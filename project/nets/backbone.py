@@ -1,4 +1,5 @@
 import contextlib
+import hashlib
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,7 @@ class Backbone(nn.Module):
         weights: A local file with those weights, for machines without a network.
         normalize: Turn this off if your own transform has normalised the images.
         warm_up: The share of training during which only the head learns.
+        frozen: Train the head alone. Each image then goes through the body only once.
     """
 
     def __init__(
@@ -30,11 +32,12 @@ class Backbone(nn.Module):
         weights: Path | None = None,
         normalize: bool = True,
         warm_up: float = 0.0,
+        frozen: bool = False,
         from_checkpoint: bool = False,
     ) -> None:
         super().__init__()
         require(0 <= warm_up < 1, "--net.warm_up must be at least 0 and below 1.")
-        self.warm_up = warm_up
+        self.warm_up, self.frozen = warm_up, frozen
         if from_checkpoint:  # it holds every weight
             pretrained, weights = False, None
         body = timm_model(backbone, image_size, pretrained, weights)
@@ -51,7 +54,7 @@ class Backbone(nn.Module):
         published = body.pretrained_cfg if normalize else {"mean": [0.0] * 3, "std": [1.0] * 3}
         width = getattr(body, "head_hidden_size", None) or body.num_features
         self.normalize = Normalize(published["mean"], published["std"])  # also makes grey RGB
-        self.body = body
+        self.body = body.requires_grad_(not frozen)
         self.standardize = Normalize([0.0] * width, [1.0] * width)  # set when the body is frozen
         self.head = nn.Linear(width, num_classes)
         for parameter in self.head.parameters():  # a few images never train random weights away
@@ -66,11 +69,23 @@ class Backbone(nn.Module):
             images = F.interpolate(images, images.shape[2] + self.stretch, mode="bilinear")
         return self.body(self.normalize(images))
 
-    def classify(self, features: Tensor) -> Tensor:
-        return self.head(self.standardize(features))
+    def features_key(self) -> str:
+        """Equal for two bodies only if they give the same features."""
+        digest = hashlib.sha256(repr(self.body).encode())
+        for part in (self.normalize, self.body):
+            for tensor in part.state_dict().values():
+                digest.update(tensor.cpu().flatten().view(torch.uint8).numpy())
+        return digest.hexdigest()[:16]
 
-    def forward(self, images: Tensor) -> Tensor:
-        return self.classify(self.features(images))
+    def calibrate_head(self, features: Tensor) -> None:
+        self.standardize.calibrate(features)
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        """From images, or from the features [N, width] that a frozen body gave for them."""
+        if inputs.ndim == 4:
+            return self.head(self.standardize(self.features(inputs)))
+        with torch.autocast(inputs.device.type, enabled=False):
+            return self.head(self.standardize(inputs))
 
 
 def timm_model(name: str, image_size: int, pretrained: bool, weights: Path | None) -> Any:

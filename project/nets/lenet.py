@@ -2,7 +2,6 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from project.errors import require
-from project.nets.conv_pool import conv_pool
 from project.nets.normalize import Normalize
 
 
@@ -24,7 +23,7 @@ class LeNet(nn.Module):
     def forward(self, images: Tensor) -> Tensor:
         x = self.normalize(images)
         # Pooling before ReLU gives the same result as after it, with a quarter of the work.
-        x = F.relu(conv_pool(self.conv1, self.pool, x))  # [N, 6, 14, 14] at 32 px
+        x = F.relu(self.pool(self.conv1(x)))  # [N, 6, 14, 14] at 32 px
         x = F.relu(self.pool(self.conv2(x)))  # [N, 16, 5, 5]
         x = F.relu(self.fc1(x.flatten(1)))
         return self.fc3(F.relu(self.fc2(x)))

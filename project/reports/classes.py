@@ -7,34 +7,36 @@ import torch
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 from torch import Tensor
-from torchmetrics.functional.classification import multiclass_confusion_matrix
 
 from project.reports import grids
 from project.reports.style import BLUE, GREY, clipped, new_figure
-from project.shapes import Batch, to_float
 
 MOST_CLASSES = 25  # beyond this, only the weakest are drawn, so that their names can be read
 
 
+def counts(predicted: Tensor, targets: Tensor, classes: int) -> Tensor:
+    """For each class: the right answers, the times that it was said, and its images."""
+    parts = (targets[predicted == targets], predicted, targets)
+    return torch.stack([part.bincount(minlength=classes) for part in parts])
+
+
 def draw_all(
-    scores: dict[str, Tensor],
-    classes: list[str],
-    fetch: Callable[[Tensor], Batch],
-    files: list[str],
+    scores: dict[str, Tensor], classes: list[str], fetch: Callable, files: list[str]
 ) -> dict[str, Figure]:
-    counts = multiclass_confusion_matrix(scores["output"].argmax(1), scores["target"], len(classes))
-    figures = {"confusion": confusion(counts, classes), "per_class": per_class(counts, classes)}
+    answers = scores["predicted"], scores["target"], classes
+    figures = {"confusion": confusion(*answers), "per_class": per_class(*answers)}
     if fetch(scores["id"][:1]).images.ndim == 4:
         figures["mistakes"] = mistakes(scores, classes, fetch, files)
     return figures
 
 
-def confusion(counts: Tensor, classes: list[str]) -> Figure:
-    """`counts` is [true, predicted]. The colour is the share of the true class."""
-    errors = counts - counts.diag().diag()
-    shown = (errors.sum(0) + errors.sum(1)).argsort(descending=True, stable=True)
+def confusion(predicted: Tensor, targets: Tensor, classes: list[str]) -> Figure:
+    """The colour is the share of the true class."""
+    right, said, total = counts(predicted, targets, len(classes))
+    shown = (said + total - 2 * right).argsort(descending=True, stable=True)
     shown = shown[:MOST_CLASSES].sort().values
-    shares = (counts / counts.sum(1, keepdim=True).clamp(min=1))[shown][:, shown]
+    cells = (targets[:, None] == shown).double().T @ (predicted[:, None] == shown).double()
+    shares = cells / total[shown, None].clamp(min=1)  # [true, predicted]
     names = [clipped(classes[number], 22) for number in shown]
     which = (
         f": the {len(shown)} most confused of {len(classes)}" if len(shown) < len(classes) else ""
@@ -49,15 +51,15 @@ def confusion(counts: Tensor, classes: list[str]) -> Figure:
     axes.spines[:].set_visible(False)
     for row, column in shares.nonzero().tolist():
         colour = "white" if shares[row, column] > 0.35 else "black"
-        count = int(counts[shown[row], shown[column]])
+        count = int(cells[row, column])
         axes.text(
             column, row, str(count), ha="center", va="center", size=9, color=colour, in_layout=False
         )
     return figure
 
 
-def per_class(counts: Tensor, classes: list[str]) -> Figure:
-    right, total = counts.diag().tolist(), counts.sum(1).tolist()
+def per_class(predicted: Tensor, targets: Tensor, classes: list[str]) -> Figure:
+    right, _, total = counts(predicted, targets, len(classes)).tolist()
     present = sorted(
         (n for n in range(len(classes)) if total[n]), key=lambda n: right[n] / total[n]
     )
@@ -76,12 +78,9 @@ def per_class(counts: Tensor, classes: list[str]) -> Figure:
 
 
 def mistakes(
-    scores: dict[str, Tensor],
-    classes: list[str],
-    fetch: Callable[[Tensor], Batch],
-    files: list[str],
+    scores: dict[str, Tensor], classes: list[str], fetch: Callable, files: list[str]
 ) -> Figure:
-    confidence, predicted = scores["output"].max(1)
+    confidence, predicted = scores["confidence"], scores["predicted"]
     wrong = (predicted != scores["target"]).nonzero()[:, 0]
     if not len(wrong):
         return grids.captioned(torch.empty(0), [], f"No mistakes in {len(predicted):,} images")
@@ -94,4 +93,4 @@ def mistakes(
     ]
     title = f"The {len(worst)} most confident of {len(wrong):,} mistakes"
     title = title if len(worst) < len(wrong) else "Every mistake, the most confident first"
-    return grids.captioned(to_float(fetch(scores["id"][worst]).images), captions, title)
+    return grids.captioned(fetch(scores["id"][worst]).images, captions, title)

@@ -1,44 +1,46 @@
 """How training went."""
 
+import re
+
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from project.reports.style import BLUE, ORANGE, new_figure
 
+SPLIT_WORD = "train|training|val|valid|validation|"
 Rows = list[dict[str, float]]
 
 
-def draw_all(rows: Rows, fine_loss: list[list[float]], main_metric: str) -> dict[str, Figure]:
-    names = dict.fromkeys(["loss", main_metric.split("/")[1]])
+def draw_all(
+    rows: Rows, fine_loss: list[list[float]], names: list[str], validated: list[str]
+) -> dict[str, Figure]:
+    """One picture for each metric, so that train_loss and val/loss share one."""
+    by_metric: dict[str, dict[str, str]] = {}
+    for name in names:
+        words = [w for w in re.split(r"[\W_]+", name) if not re.fullmatch(SPLIT_WORD, w)]
+        lines = by_metric.setdefault("_".join(words) or "metric", {})
+        lines.setdefault("validation" if name in validated else "training", name)
     return {
-        title: draw(rows, name, title, fine_loss if name == "loss" else [])
-        for name in names
-        for title in ["accuracy" if name == "acc" else name]
-        if any(f"{split}/{name}" in row for split in ("train", "val") for row in rows)
+        title: draw(rows, lines, title, fine_loss if metric == "loss" else [])
+        for metric, lines in by_metric.items()
+        for title in ["accuracy" if metric == "acc" else metric]
     }
 
 
-def draw(rows: Rows, name: str, title: str, fine: list[list[float]]) -> Figure:
+def draw(rows: Rows, lines: dict[str, str], title: str, fine: list[list[float]]) -> Figure:
     figure = new_figure(6.4, 4)
-    axes = figure.add_subplot(
-        xlabel="epoch", title=title.upper() if name == "psnr" else title.title()
-    )
+    axes = figure.add_subplot(xlabel="epoch", title="PSNR" if title == "psnr" else title.title())
     if fine:
         axes.plot(*zip(*fine, strict=True), color=BLUE, alpha=0.35, label="training, within epochs")
-    for split, label, colour in (("train", "training", BLUE), ("val", "validation", ORANGE)):
-        if points := [
-            (row["epoch"], row[key]) for row in rows if (key := f"{split}/{name}") in row
-        ]:
-            last = f"{points[-1][1]:.1%}" if name == "acc" else f"{points[-1][1]:.4g}"
-            line: dict = {
-                "color": colour,
-                "marker": "o" if len(points) <= 30 else "",
-                "markersize": 5,
-            }
-            axes.plot(*zip(*points, strict=True), label=f"{label}, last {last}", **line)
+    for label, name in lines.items():
+        epochs, values = zip(*((r["epoch"], r[name]) for r in rows if name in r), strict=True)
+        is_share = title == "accuracy" and max(values) <= 1
+        last = f"{values[-1]:.1%}" if is_share else f"{values[-1]:.4g}"
+        colour, marker = BLUE if label == "training" else ORANGE, "o" if len(epochs) <= 30 else ""
+        axes.plot(epochs, values, marker=marker, ms=5, color=colour, label=f"{label}, last {last}")
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-    if name == "acc":
+    if is_share:
         axes.yaxis.set_major_formatter(PercentFormatter(1))
     axes.grid()
-    axes.legend(loc="upper right" if name == "loss" else "lower right")
+    axes.legend()
     return figure

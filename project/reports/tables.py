@@ -1,17 +1,20 @@
 """Results as text."""
 
+import codecs
 import csv
-import io
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
 
-from project.shapes import Prediction
+from project.files.disk import replacing
 
 
-def to_csv(rows: Iterable[Sequence[object]], delimiter: str = ",") -> str:
-    text = io.StringIO()
-    csv.writer(text, delimiter=delimiter, lineterminator="\n").writerows(rows)
-    return text.getvalue()
+def write_csv(path: Path, rows: Iterable[Sequence[object]], delimiter: str = ",") -> None:
+    """Row by row, so that a long table is never all in memory."""
+    with replacing(path) as file:
+        text = codecs.getwriter("utf-8")(file, "surrogateescape")
+        csv.writer(text, delimiter=delimiter, lineterminator="\n").writerows(rows)
 
 
 def inert(cell: object) -> object:
@@ -20,13 +23,10 @@ def inert(cell: object) -> object:
     return f"'{cell}" if risky and not re.fullmatch(r"[+-]?[\d.]+", str(cell)) else cell
 
 
-def prediction_table(
-    columns: dict[str, Sequence[object]], predictions: Sequence[Prediction]
-) -> str:
-    """The given columns, then the label, then each class's probability."""
-    header: list = [*columns, "label", *predictions[0].probabilities]
-    rows: list[list] = [
-        [*given, each.label, *(float(f"{p:.6g}") for p in each.probabilities.values())]
-        for each, *given in zip(predictions, *columns.values(), strict=True)
-    ]
-    return to_csv([inert(cell) for cell in row] for row in [header, *rows])
+def prediction_rows(names: list[str], rows: Iterable[Sequence[Any]]) -> Iterator[list]:
+    """Each row ends with a Prediction, which becomes the label and each class's probability."""
+    for number, (*given, each) in enumerate(rows):
+        if not number:
+            yield [inert(name) for name in (*names, "label", *each.probabilities)]
+        chances = (float(f"{p:.6g}") for p in each.probabilities.values())
+        yield [*map(inert, (*given, each.label)), *chances]

@@ -6,12 +6,14 @@ from matplotlib.figure import Figure
 from PIL import Image
 from torch import Tensor, nn
 from torch.nn import functional as F
-from torchmetrics.functional import classification
+from torchmetrics.functional.classification import binary_auroc
 
+from project.data.targets import Classes
+from project.engine.protocols import Batch, Prediction
+from project.engine.tally import Scores
 from project.errors import require
 from project.reports import classes, grids
-from project.shapes import Batch, Prediction
-from project.tasks.task import Scores, Task
+from project.tasks.task import Task
 
 
 class Classify(Task):
@@ -26,84 +28,76 @@ class Classify(Task):
 
     def __init__(
         self,
+        net: nn.Module,
         label_smoothing: float = 0.0,
         flips_keep_class: bool = False,
-        tta: bool = False,
         **kwargs: Any,
     ) -> None:
         require(0 <= label_smoothing < 1, "--model.label_smoothing must be from 0 to below 1.")
-        self.label_smoothing, self.flips_keep_class, self.tta = (
-            label_smoothing,
-            flips_keep_class,
-            tta,
-        )
-        super().__init__(**kwargs)
+        self.label_smoothing, self.flips_keep_class = label_smoothing, flips_keep_class
+        super().__init__(net, **kwargs)
+        self.save_hyperparameters("label_smoothing", "flips_keep_class", logger=False)
         found = ", ".join(self.spec.classes) or "none"
-        require(
-            len(self.spec.classes) > 1, f"Classifying takes two classes or more. Found: {found}."
-        )
+        is_enough = len(self.spec.classes) > 1 if self.spec.classes else self.spec.own_preprocessing
+        require(is_enough, f"Classifying takes two classes or more. Found: {found}.")
 
     def default_criterion(self) -> Callable:
         return nn.CrossEntropyLoss(label_smoothing=self.label_smoothing)
 
     def forward(self, images: Tensor) -> Tensor:
         logits, count = super().forward(images), len(self.spec.classes)
-        return logits[:, :count] if logits.shape[1] > count else logits  # as with ImageNet's head
+        if not count:  # a plain loader gives them no names
+            self.spec.classes = self.spec.labels = [str(n) for n in range(logits.shape[1])]
+        return logits[:, :count] if 0 < count < logits.shape[1] else logits  # as ImageNet's head
 
-    def logits(self, batch: Batch) -> Tensor:
-        """[batch, classes]"""
-        return self(batch.images) if self.training else self._over_views(batch.images)
+    def training_step(self, batch: Batch, batch_idx: int) -> Any:
+        images, targets = batch
+        logits = self(images)
+        accuracy = (logits.argmax(1) == targets).float().mean()
+        return {"loss": self.criterion(logits, targets), "acc": accuracy}
 
     def views(self, images: Tensor) -> list[Tensor]:
-        """What test-time augmentation averages over: moved a pixel each way, and mirrored."""
+        """As they are, moved a pixel each way, and mirrored."""
         padded = F.pad(images, (1, 1, 1, 1), mode="reflect")
         views = [images, padded[..., 2:, 2:], padded[..., :-2, :-2]]
         return views + [view.flip(3) for view in views if self.flips_keep_class]
 
-    def _over_views(self, images: Tensor) -> Tensor:
-        if not self.tta:
-            return self(images)
+    def logits(self, images: Tensor) -> Tensor:
+        if not self.tta or images.ndim != 4:  # a frozen body's features are averaged already
+            return self(images).float()
         return torch.stack([self(view).float() for view in self.views(images)]).mean(0)
 
-    def training_step(self, batch: Batch, batch_idx: int) -> dict[str, Tensor]:
-        logits = self.logits(batch)
-        correct = logits.argmax(1) == batch.targets
-        return {"loss": self.criterion(logits, batch.targets), "acc": correct.float().mean()}
-
     def score(self, batch: Batch) -> Scores:
-        logits = self.logits(batch).float()
-        loss = self.criterion(logits, batch.targets)
-        return {"loss": loss, "output": logits.softmax(1), "target": batch.targets}
+        logits = self.logits(batch.images)
+        chances = logits.softmax(1)
+        confidence, predicted = chances.max(1)
+        scores = {"loss": self.criterion(logits, batch.targets), "target": batch.targets}
+        return scores | {"predicted": predicted, "confidence": confidence, "last": chances[:, -1]}
 
     def metrics(self, scores: Scores) -> dict[str, Tensor]:
-        predicted, targets, names = scores["output"].argmax(1), scores["target"], self.spec.classes
-        counts = classification.multiclass_stat_scores(predicted, targets, len(names), average=None)
-        right, false_alarms, _, missed, support = counts.double().T
+        predicted, targets, names = scores["predicted"], scores["target"], self.spec.classes
+        right, said, support = classes.counts(predicted, targets, len(names)).double()
         present = support > 0
         metrics = {
             "loss": scores["loss"].mean(),
             "acc": right.sum() / support.sum(),
             "balanced_acc": (right / support)[present].mean(),
-            "f1": (2 * right / (2 * right + false_alarms + missed)).nanmean(),
+            "f1": (2 * right / (said + support)).nanmean(),
         }
         if len(names) == 2:  # with one class absent no ranking is right or wrong, which is a half
-            metrics["auroc"] = torch.tensor(0.5)
-            if present.all():
-                metrics["auroc"] = classification.binary_auroc(scores["output"][:, 1], targets)
+            half = torch.tensor(0.5)
+            metrics["auroc"] = binary_auroc(scores["last"], targets) if present.all() else half
         return metrics | {f"acc/{names[n]}": right[n] / support[n] for n in present.nonzero()[:, 0]}
 
     def infer(self, images: Tensor) -> Tensor:
-        return self._over_views(images).float().softmax(1)
+        return self.logits(images).softmax(1)
 
     def interpret(self, output: Tensor, original: Callable[[], Image.Image]) -> Prediction:
-        names = self.spec.classes
-        return Prediction(
-            names[int(output.argmax())], dict(zip(names, output.tolist(), strict=True))
-        )
+        return Classes(self.spec.classes).prediction(output)
 
     def draw_samples(self, batch: Batch) -> Figure:
         captions = [self.spec.classes[target] for target in batch.targets]
         return grids.captioned(batch.images, captions, "Training images, as the net gets them")
 
     def draw_scores(self, fetch: Callable[[Tensor], Batch], names: list[str]) -> dict[str, Figure]:
-        return classes.draw_all(self.scores, self.spec.classes, fetch, names)
+        return classes.draw_all(self.tally.scores, self.spec.classes, fetch, names)

@@ -1,5 +1,4 @@
 from collections.abc import Callable
-from typing import Any
 
 import torch
 from matplotlib.figure import Figure
@@ -8,10 +7,11 @@ from torch import Tensor
 from torch.nn import functional as F
 from torchvision.transforms.functional import to_pil_image, to_tensor
 
+from project.engine.protocols import Batch
+from project.engine.tally import Scores
 from project.errors import require
 from project.reports import grids
-from project.shapes import Batch
-from project.tasks.task import Scores, Task
+from project.tasks.task import Task
 
 
 def to_grey(images: Tensor) -> Tensor:
@@ -24,17 +24,15 @@ class Colorize(Task):
 
     monitor = "val/psnr"
 
-    def __init__(self, **kwargs: Any) -> None:
-        super().__init__(**kwargs)
-        require(self.spec.shape[0] == 3, "Colourisation has to learn from colour images.")
-
     def forward(self, images: Tensor) -> Tensor:
+        require(images.shape[1] == 3, "Colourisation has to learn from colour images.")
         grey = to_grey(images)
         tint = super().forward(grey).float()
         return grey + tint - to_grey(tint)  # the net adds colour, but never changes the brightness
 
-    def training_step(self, batch: Batch, batch_idx: int) -> dict[str, Tensor]:
-        return {"loss": self.criterion(self(batch.images), batch.images)}
+    def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
+        images, _ = batch
+        return self.criterion(self(images), images)
 
     def infer(self, images: Tensor) -> Tensor:
         return self(images).clamp(0, 1)

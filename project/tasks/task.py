@@ -1,20 +1,22 @@
-from collections.abc import Callable, Iterable
-from typing import Any, Literal
+from collections.abc import Callable
+from typing import Any, Literal, Self
 
-import numpy as np
-import torch
-from lightning import LightningModule
+from lightning import Callback, LightningModule
+from lightning.pytorch.cli import LRSchedulerCallable, OptimizerCallable
 from matplotlib.figure import Figure
 from PIL import Image
 from torch import Tensor, nn
-from torch.optim import AdamW, Optimizer
+from torch.optim import AdamW
 
+from project.data.targets import Numbers
+from project.engine import experiment, nets
+from project.engine.protocols import Batch, Spec
+from project.engine.schedulers import with_scheduler
+from project.engine.tally import Scores, Tally
+from project.errors import require
 from project.reports import grids
-from project.shapes import Batch, Prediction, Spec
-from project.tasks import schedules
-from project.tasks.optimizers import make_optimizer, training_progress
-
-Scores = dict[str, Tensor]  # each with one entry per image
+from project.training import schedules
+from project.training.optimizers import make_optimizer
 
 
 class Task(LightningModule):
@@ -31,43 +33,81 @@ class Task(LightningModule):
     def __init__(
         self,
         net: nn.Module,
-        spec: Spec,
-        optimizer: Callable[[Iterable], Optimizer] | None = None,
+        spec: Spec | None = None,
+        optimizer: OptimizerCallable | None = None,
+        lr_scheduler: LRSchedulerCallable | None = None,
         schedule: Literal["constant", "linear", "cosine", "one_cycle"] | Callable = "constant",
         criterion: Callable | None = None,
+        tta: bool = False,
     ) -> None:
         super().__init__()
-        self.net, self.spec, self.optimizer = net, spec, optimizer or AdamW
-        self.schedule = getattr(schedules, schedule) if isinstance(schedule, str) else schedule
+        self.net, self.spec, self.tta = net, spec or Spec(), tta
+        self.optimizer, self.lr_scheduler = optimizer or AdamW, lr_scheduler
+        self.schedule = schedules.NAMED[schedule] if isinstance(schedule, str) else schedule
         self.criterion = criterion or self.default_criterion()
-        self.memory_format = torch.channels_last
-        self.scores: Scores = {}  # of the latest validation, test or prediction
-        self.results: dict[str, float] = {}  # the metrics of those scores
-        self.batch_scores: list[Scores] = []
-
-    # What a task changes
+        self.full_rates: list[float] = []  # none, if a subclass makes its own optimizer
+        self.care = nets.NetCare()  # the memory layout, and a net's calibrate and settle
+        self.register_load_state_dict_post_hook(nets.mark_as_trained)
+        self.tally = Tally()  # each image's scores, over all batches and processes
 
     def default_criterion(self) -> Callable:
         return nn.MSELoss()
 
     def forward(self, images: Tensor) -> Tensor:
-        if images.ndim == 4:
-            images = images.to(memory_format=self.memory_format)
-        return self.net(images)
+        return self.net(self.care.arrange(images))
 
-    def training_step(self, batch: Batch, batch_idx: int) -> dict[str, Tensor]:
-        """The loss, and any other batch means to show under train/."""
-        outputs, targets = self(batch.images), batch.targets
+    def training_step(self, batch: Batch, batch_idx: int) -> Any:
+        """The loss, alone or in a dict with other batch means to show under train/."""
+        images, targets = batch
+        outputs = self(images)
         if outputs.numel() == targets.numel():  # [N, 1] against [N] would broadcast to [N, N]
             outputs, targets = outputs.float(), targets.reshape(outputs.shape).float()
         return {"loss": self.criterion(outputs, targets)}
 
+    def validation_step(self, batch: Batch, batch_idx: int) -> None:
+        self.tally.add(self, batch, batch_idx)
+
+    def test_step(self, batch: Batch, batch_idx: int) -> None:
+        self.tally.add(self, batch, batch_idx)
+
+    def predict_step(self, batch: Batch, batch_idx: int) -> Tensor:
+        return self.infer(batch if isinstance(batch, Tensor) else batch[0])
+
+    def on_validation_epoch_end(self) -> None:
+        self.log_dict(self.tally.results(self, "val"))
+
+    def on_test_epoch_end(self) -> None:
+        self.log_dict(self.tally.results(self, "test"))
+
+    def configure_optimizers(self) -> Any:
+        has_end = self.trainer.max_epochs != -1 or self.trainer.max_steps != -1
+        require(
+            has_end or self.lr_scheduler or self.schedule is schedules.constant,
+            "A schedule needs an end. Set --trainer.max_epochs, or --model.schedule constant.",
+        )
+        optimizer = make_optimizer(self.optimizer, self)
+        self.full_rates = [float(group["lr"]) for group in optimizer.param_groups]
+        return with_scheduler(optimizer, self.lr_scheduler)
+
+    def on_train_batch_start(self, batch: Batch, batch_idx: int) -> None:
+        if not self.trainer.lr_scheduler_configs:  # else a scheduler is in charge
+            schedules.follow(self.schedule, self.full_rates, self.trainer, batch_idx)
+
+    def configure_callbacks(self) -> list[Callback]:
+        return nets.missing_callbacks(self.trainer, self.care)
+
+    # Scoring, predicting and drawing
+
     def score(self, batch: Batch) -> Scores:
         """What `metrics` needs to know of each image. A batch mean may stand for all of them."""
-        return {"loss": self.training_step(batch, 0)["loss"]}
+        return {"loss": nets.loss_of(self, batch)}
 
     def metrics(self, scores: Scores) -> dict[str, Tensor]:
         return {name: values.mean() for name, values in scores.items()}
+
+    def views(self, images: Tensor) -> list[Tensor]:
+        """What test-time augmentation averages over."""
+        return [images]
 
     def infer(self, images: Tensor) -> Tensor:
         """The output that is predicted, averaged over checkpoints, and exported."""
@@ -75,108 +115,18 @@ class Task(LightningModule):
 
     def interpret(self, output: Tensor, original: Callable[[], Image.Image]) -> Any:
         """One image's output as the user wants it: a Prediction, or a PIL image."""
-        return Prediction(output.squeeze().tolist())
+        return Numbers().prediction(output)
 
     def draw_samples(self, batch: Batch) -> Figure:
         captions = [f"{t.item():.3g}" if t.numel() == 1 else "" for t in batch.targets]
         return grids.captioned(batch.images, captions, "Training images, as the net gets them")
 
     def draw_scores(self, fetch: Callable[[Tensor], Batch], names: list[str]) -> dict[str, Figure]:
-        """Pictures of `self.scores`. `fetch` loads images by id."""
+        """Pictures of `self.tally.scores`. `fetch` loads images by id."""
         return {}
 
-    # What all tasks share
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        # Lightning sets this forty times a step, and nn.Module's checks then slow a small net.
-        (object if name == "_current_fx_name" else LightningModule).__setattr__(self, name, value)
-
-    @property
-    def data(self) -> Any:
-        return self.trainer.datamodule  # type: ignore[attr-defined]
-
-    def minimises(self, metric: str) -> bool:
-        return metric.split("/")[1] in self.lower_is_better
-
-    def configure_optimizers(self) -> Optimizer:
-        optimizer = make_optimizer(self.optimizer, self.net)
-        self.full_rates = [float(group["lr"]) for group in optimizer.param_groups]
-        return optimizer
-
-    def on_fit_start(self) -> None:
-        self.train()
-        for module in self.net.modules():  # frozen means no dropout and no new BatchNorm statistics
-            learning = [parameter.requires_grad for parameter in module.parameters()]
-            if learning and not any(learning):
-                module.eval()
-
-    def on_train_batch_start(self, batch: Batch, batch_idx: int) -> None:
-        if self.trainer.lr_scheduler_configs:  # the rate finder is in charge
-            return
-        progress = training_progress(self.trainer, batch_idx)
-        for group, rate in zip(
-            self.trainer.optimizers[0].param_groups, self.full_rates, strict=True
-        ):
-            start = group.get("start", 0.0)  # a group may sit out the beginning
-            own_progress = (progress - start) / (1 - start)
-            group["lr"] = rate * self.schedule(own_progress) if own_progress >= 0 else 0.0
-
-    def on_validation_start(self) -> None:
-        if self.trainer.state.fn == "fit" and (settle := getattr(self.net, "settle", None)):
-            with self.trainer.precision_plugin.forward_context():
-                settle(self.data.sample("train", 512, augmented=False).images.to(self.device))
-
-    def validation_step(self, batch: Batch, batch_idx: int) -> None:
-        self._keep(batch, self.score(batch))
-
-    def test_step(self, batch: Batch, batch_idx: int) -> None:
-        self._keep(batch, self.score(batch))
-
-    def predict_step(self, batch: Batch, batch_idx: int) -> Tensor:
-        return self.infer(batch.images)
-
-    def on_predict_batch_end(self, outputs: Any, batch: Any, *indices: Any) -> None:
-        self._keep(batch, {"output": outputs})
-
-    def on_validation_epoch_end(self) -> None:
-        self._log_metrics("val")
-
-    def on_test_epoch_end(self) -> None:
-        self._log_metrics("test")
-
-    def on_predict_epoch_end(self) -> None:
-        self._gather()
-
-    def _keep(self, batch: Batch, scores: Scores) -> None:
-        self.batch_scores.append(per_image(batch, scores))
-
-    def _gather(self) -> None:
-        """Join the scores of all batches and processes: each image once, in order."""
-        parts, self.batch_scores = self.batch_scores, []
-        scores = {name: torch.cat([part[name] for part in parts]).cpu() for name in parts[0]}
-        everyone = [scores] * self.trainer.world_size
-        if len(everyone) > 1:
-            with torch.inference_mode(False):
-                torch.distributed.all_gather_object(everyone, scores)
-        ids = torch.cat([part["id"] for part in everyone])
-        first = np.unique(ids.numpy(), return_index=True)[1]
-        self.scores = {name: torch.cat([part[name] for part in everyone])[first] for name in scores}
-
-    def _log_metrics(self, split: str) -> None:
-        self._gather()
-        self.results = {
-            f"{split}/{name}": value for name, value in self.summarize(self.scores).items()
-        }
-        # For callbacks such as EarlyStopping. Every process has the same figures already.
-        self.log_dict(self.results, logger=False, sync_dist=True, reduce_fx="max")
-
-    def summarize(self, scores: Scores) -> dict[str, float]:
-        metrics = self.metrics({name: values for name, values in scores.items() if name != "id"})
-        return {name: float(value) for name, value in metrics.items()}
-
-
-def per_image(batch: Batch, scores: Scores) -> Scores:
-    rows = {name: s.expand(len(batch.ids)) if s.ndim == 0 else s for name, s in scores.items()}
-    return {"id": batch.ids} | {
-        n: s.float() if s.is_floating_point() else s for n, s in rows.items()
-    }
+    @classmethod
+    def load_from_checkpoint(cls, checkpoint_path: Any, *args: Any, **kwargs: Any) -> Self:
+        """As in Lightning, but a checkpoint of ours also knows how its net was made."""
+        kwargs = experiment.stored_arguments(cls, checkpoint_path, kwargs)
+        return super().load_from_checkpoint(checkpoint_path, *args, **kwargs)

@@ -1,1 +1,1 @@
-"""What plugs into the stock Trainer."""
+"""Optimizers and schedules."""

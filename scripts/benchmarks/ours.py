@@ -9,7 +9,6 @@ import project
 
 def fit(name, root, batch_size, epochs):
     """LeNet as in the recipe cifar10_lenet."""
-    train = project.fit  # first, so that it is the one to import torch
     import torch
 
     from project.data.digits import Digits
@@ -18,9 +17,9 @@ def fit(name, root, batch_size, epochs):
 
     sizes = {"batch_size": int(batch_size), "val_fraction": 0}
     data = Digits(**sizes) if name == "Digits" else CIFAR10(root, **sizes)
-    net = LeNet(10, *data.spec.shape[:2])
+    net = LeNet(10, *data.get_spec().shape[:2])
     optimizer = torch.optim.SGD(net.parameters(), 0.001, 0.9)
-    train(net, data, optimizer=optimizer, epochs=int(epochs), precision=32)
+    project.fit(net, data, optimizer=optimizer, epochs=int(epochs), precision=32)
 
 
 def test(run):
@@ -32,8 +31,8 @@ def predict(run, folder):
 
 
 def cifar10_job(recipe, root, *flags):
-    from project.config.experiment import Experiment
-    from project.config.recipes import read_recipe
+    from project.engine.experiment import Experiment
+    from project.engine.recipes import read_recipe
 
     return Experiment(
         [read_recipe(recipe)], [f"--data.root={root}", "--pictures=false", *flags]
@@ -56,7 +55,7 @@ def steps(root):
             started = clock()
             for ids in images.ids[torch.randperm(len(images))].split(256)[:40]:
                 x = images.source[ids].permute(0, 3, 1, 2) / 255
-                x = job.data.augment(x, ids.to(x.device), job.data.epoch)
+                (x,) = job.data.augment.move([x.to(task.device)], ids.to(task.device), 0)
                 with trainer.precision_plugin.forward_context(), torch.enable_grad():
                     loss = task.criterion(task.net(x), images.targets[ids].to(x.device))
                 optimizer.zero_grad()
@@ -70,7 +69,7 @@ def steps(root):
             torch.cuda.synchronize()
         return time.perf_counter()
 
-    from project.training import fitting
+    from project.engine import fitting
 
     inside, bare = [], []
     job = cifar10_job("cifar10", root, "--trainer.max_epochs=7", "--trainer.limit_train_batches=40")
@@ -80,8 +79,8 @@ def steps(root):
 
 
 def warm_speedrun(root, seeds):
-    """After a warm-up run: from the first step to the end of the test, as the record is timed."""
-    from project.training import evaluation, fitting
+    """After a warm-up run: from the first step to the end of the test, with the graphs' capture."""
+    from project.engine import evaluation, fitting
 
     times, scores = [], []
     for seed in range(int(seeds) + 1):

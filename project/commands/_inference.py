@@ -1,0 +1,122 @@
+"""What predict, inspect, export and crossval share: running any classifier on image files."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import torch
+from lightning.pytorch.utilities.model_helpers import is_overridden
+from lightning.pytorch.utilities.signature_utils import is_param_in_hook_signature
+from torch import Tensor, nn
+
+from project.console import short
+from project.data.images import Images
+from project.data.module import ImageData
+from project.engine.experiment import Experiment
+from project.engine.job import Job
+from project.engine.loaders import file_transform_of, idle_trainer
+from project.engine.prediction import outputs_of
+from project.engine.protocols import Batch, ImageTask, Spec
+from project.errors import UserError, require
+from project.files.decode import Source, open_image
+from project.files.inputs import decode_inputs
+from project.tasks.classify import Classify
+
+
+def only_one(trained: list[Experiment]) -> Job:
+    example = (first := trained[0].saved) and short(first.run or first.path)
+    require(len(trained) == 1, f"This command takes one model, such as --ckpt_path {example}")
+    return trained[0].job()
+
+
+def as_image_task(job: Job, own_step: bool = False) -> Job:
+    """The user's own module becomes the net of a Classify. `own_step` heeds its predict_step."""
+    task, name = job.task, type(job.task).__name__
+    if job.saved and is_overridden("setup", task):  # it may make layers
+        task.trainer = idle_trainer()
+        task.setup("predict")
+        job.saved.load_into(task)
+    if isinstance(task, ImageTask):
+        return job
+    if not (job.spec and job.spec.classes):
+        raise UserError(
+            f"To run {name} on image files, train it on data with classes from data/, such as "
+            "--data Photos. On loaders of your own, call Trainer.predict."
+        )
+    net = ClassScores(task.eval(), job.spec, own_step and is_overridden("predict_step", task))
+    flags = job.flags | {"precision": job.flags["precision"] or "32-true"}
+    return replace(job, task=Classify(net, spec=job.spec), flags=flags)
+
+
+class ClassScores(nn.Module):
+    """Logits, from a module that gives logits, probabilities or class numbers."""
+
+    def __init__(self, module: Any, spec: Spec, own_step: bool) -> None:
+        super().__init__()
+        self.module, self.own_step, self.takes_pairs = module, own_step, own_step
+        module.trainer, self.count = idle_trainer(), len(spec.classes)
+        name = f"{type(module).__name__}.{'predict_step' if own_step else 'forward'}"
+        require(
+            own_step or is_overridden("forward", module), f"Add {name}: images to class scores."
+        )
+        with torch.no_grad():
+            images, tried = torch.rand(3, *spec.shape), None
+            with suppress(Exception):  # a predict_step may expect pairs, or images alone
+                tried = self._outputs(images)
+            self.takes_pairs &= tried is not None
+            tried = self._outputs(images)
+        widths = (self.count, getattr(module, "num_classes", module.hparams.get("num_classes")))
+        require(
+            isinstance(tried, Tensor) and tried.ndim == 2 and tried.shape[1] in widths,
+            f"{name} must give one score for each of the {self.count} classes.",
+        )
+        self.gives_chances = bool(tried.min() >= 0 and (tried.sum(1) - 1).abs().max() < 1e-3)
+
+    def _outputs(self, images: Tensor) -> Any:
+        batch = Batch(images, images.new_zeros(images.shape[0], dtype=torch.long))
+        batch = self.module.on_after_batch_transfer(
+            self.module.on_before_batch_transfer(batch, 0), 0
+        )
+        if not self.own_step:
+            return self.module(batch[0])
+        step = self.module.predict_step
+        index = [0] * is_param_in_hook_signature(step, "batch_idx", min_args=2)
+        outputs = step(batch if self.takes_pairs else batch[0], *index)
+        is_numbers = isinstance(outputs, Tensor) and not outputs.is_floating_point()
+        return nn.functional.one_hot(outputs, self.count).float() if is_numbers else outputs
+
+    def forward(self, images: Tensor) -> Tensor:
+        outputs = self._outputs(images)
+        return outputs.clamp(min=1e-30).log() if self.gives_chances else outputs
+
+
+def on_files(job: Job, sources: Sequence[Source], decoded: dict) -> Job:
+    """The same job, with these images as its "predict" split. `decoded` keeps each size."""
+    data, spec = job.data, job.task.spec
+    if not isinstance(data, ImageData):
+        data = ImageData(file_transform=job.file_transform or file_transform_of(data))
+        data.spec = spec
+    data.file_transform = job.file_transform or data.file_transform
+    require(
+        data.file_transform or not spec.own_preprocessing,
+        "Your own code prepared this model's training images, so files need the same transform. "
+        "Give it as --data.file_transform, or in Python as load(RUN, net, transform=...).",
+    )
+    if (form := (spec.file_size, spec.file_channels)) not in decoded:
+        decoded[form] = decode_inputs(sources, *form)
+    data.loaded["predict"] = Images(decoded[form], torch.zeros(len(sources), dtype=torch.long))
+    return replace(job, data=data)
+
+
+def predictions(jobs: Sequence[Job], sources: Sequence[Source]) -> Iterator[Any]:
+    """One result for each image, from the mean of the models' outputs."""
+    first = jobs[0].task
+    kinds = {(tuple(job.task.spec.labels), job.task.monitor) for job in jobs}
+    require(len(kinds) == 1, "Models that are averaged must have the same task and classes.")
+    decoded: dict = {}
+    outputs = [outputs_of(on_files(job, sources, decoded)) for job in jobs]
+    for row, source in enumerate(sources):
+        mean = sum(each[row] for each in outputs) / len(jobs)
+        yield first.interpret(mean, partial(open_image, source))

@@ -1,1 +1,0 @@
-"""From recipes, checkpoints and flags to a Job."""

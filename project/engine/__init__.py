@@ -1,0 +1,1 @@
+"""Settings, run folders, checkpoints, resuming and devices, for any LightningModule."""

@@ -1,0 +1,81 @@
+"""When checkpoints are saved, and what they carry."""
+
+import time
+from typing import Any
+
+from lightning import Trainer
+
+from project.engine.history import History, Late
+from project.engine.saved import FORMAT, SafeFiles, Saved
+from project.files.disk import write
+
+
+class Checkpoints(Late):
+    """last.ckpt after each epoch, best.ckpt after each better score, epoch_N.ckpt on request."""
+
+    HOLD_SECONDS = 30
+
+    def __init__(
+        self, history: History, save: str | int, description: dict[str, Any], start: Saved | None
+    ) -> None:
+        self.history, self.description, self.start = history, description, start
+        self.enabled = save != "none"
+        self.every = save if isinstance(save, int) else int(save == "every")
+        self.files = SafeFiles(start)
+
+    def on_fit_start(self, trainer: Trainer, task: Any) -> None:
+        self.folder = self.history.folder.path / "checkpoints"
+        if self.start and self.enabled and self.history.folder.is_new:
+            has_score = self.start.history["scored_step"] == self.start.content["global_step"]
+            for name in ["best", "last"] if has_score else ["last"]:
+                write(self.folder / f"{name}.ckpt", self.start.path.read_bytes())
+        # The score to beat is that of the file itself, wherever the folder has been moved.
+        if trainer.is_global_zero and (self.folder / "best.ckpt").exists():
+            self.history.best = Saved.read(self.folder / "best.ckpt").history["scores"][-1]
+        self.history.best = trainer.strategy.broadcast(self.history.best)
+
+    def on_train_start(self, trainer: Trainer, task: Any) -> None:
+        self.written_at, self.best = time.monotonic(), self.history.best
+
+    def on_validation_end(self, trainer: Trainer, task: Any) -> None:
+        if not trainer.sanity_checking:
+            self._save_if_best(trainer)
+
+    def on_train_epoch_end(self, trainer: Trainer, task: Any) -> None:
+        history, row = self.history, self.history.rows[-1]
+        self._save_if_best(trainer)
+        if self.every and row["epoch"] % self.every == 0:
+            self.save(trainer, f"epoch_{row['epoch']}")
+        self.save(trainer, "last", may_wait=True)
+        if history.validated or not trainer.enable_validation:
+            history.ranking.require_among({name: 0 for each in history.rows for name in each})
+
+    def _save_if_best(self, trainer: Trainer) -> None:
+        if self.history.best is not self.best:
+            self.best = self.history.best
+            self.save(trainer, "best", may_wait=True)
+
+    def save(self, trainer: Trainer, name: str, may_wait: bool = False) -> None:
+        if not self.enabled:
+            return
+        # A large frozen backbone takes longer to write than its head takes to train for an epoch.
+        weights = list(trainer.lightning_module.parameters())
+        frozen = [weight for weight in weights if not weight.requires_grad]
+        mostly_frozen = 2 * sum(w.numel() for w in frozen) > sum(w.numel() for w in weights)
+        waits = (
+            may_wait and mostly_frozen and time.monotonic() - self.written_at < self.HOLD_SECONDS
+        )
+        for logger in trainer.loggers:  # the curves must reach as far as the checkpoint
+            logger.save()
+        trainer.save_checkpoint(self.folder / f"{name}.ckpt", False, waits and {"hold": frozen})
+        self.history.folder.write_config()
+        self.written_at = self.written_at if waits else time.monotonic()
+
+    def on_train_end(self, trainer: Trainer, task: Any) -> None:
+        self.files.flush()
+
+    def on_exception(self, trainer: Trainer, task: Any, exception: BaseException) -> None:
+        self.files.flush()
+
+    def on_save_checkpoint(self, trainer: Trainer, task: Any, checkpoint: dict) -> None:
+        checkpoint |= {"format_version": FORMAT, **self.description}

@@ -1,0 +1,114 @@
+"""What a task's net needs around training, under any Trainer."""
+
+import contextlib
+import itertools
+from collections.abc import Iterator
+from dataclasses import asdict
+from typing import Any
+
+import torch
+from lightning import Callback, Trainer
+from torch import Tensor, nn
+
+from project.engine import features
+from project.engine.loaders import Peek
+from project.engine.means import Means
+from project.engine.protocols import Batch, Calibrated, ImageSource, Settled
+from project.files.transforms import to_float
+
+
+class NetCare(Callback):
+    def __init__(self) -> None:
+        self.layout, self.channels = torch.contiguous_format, -1
+        self.is_trained = False
+        self.settling_images: Tensor | None = None
+
+    def arrange(self, images: Tensor) -> Tensor:
+        if images.ndim != 4:
+            return images
+        return to_float(images).expand(-1, self.channels, -1, -1).to(memory_format=self.layout)
+
+    def try_out(self, task: Any, fastest: bool = True) -> None:
+        """channels_last is much faster, but breaks .view(). ImageNet's nets need grey made RGB."""
+        convolutions = [module for module in task.modules() if isinstance(module, nn.Conv2d)]
+        images = torch.zeros(2, *task.spec.shape, device=next(task.parameters()).device)
+        layouts = [torch.channels_last] * fastest + [torch.contiguous_format]
+        with evaluating(task):
+            if any(map(nn.parameter.is_lazy, task.parameters())):
+                task(images)
+            for self.channels, self.layout in itertools.product((-1, 3), layouts):
+                for convolution in convolutions:
+                    convolution.to(memory_format=self.layout)
+                with contextlib.suppress(Exception):  # a real fault shows again in the first step
+                    task(images)
+                    return
+        self.channels = -1
+
+    def setup(self, trainer: Trainer, task: Any, stage: str) -> None:
+        data = trainer.datamodule  # type: ignore[attr-defined]
+        if isinstance(data, ImageSource) and not task.spec.shape:
+            task.spec = data.get_spec()
+        if stage == "fit" and isinstance(task.net, Calibrated) and not self.is_trained:
+            device = next(task.parameters()).device
+            task.net.calibrate(training_sample(trainer, 1000).images.to(device))
+            self.is_trained = True
+        if task.spec.shape:
+            self.try_out(task)
+
+    def on_fit_start(self, trainer: Trainer, task: Any) -> None:
+        task.train()
+        for module in task.net.modules():  # frozen means no dropout and no new BatchNorm statistics
+            learning = [parameter.requires_grad for parameter in module.parameters()]
+            if learning and not any(learning):
+                module.eval()
+        if isinstance(task.net, Settled) and trainer.enable_validation:
+            self.settling_images = training_sample(trainer, 512).images
+        if features.has_frozen_body(task):
+            features.calibrate_head(trainer, lambda: training_sample(trainer, 256, True).images)
+
+    def on_validation_start(self, trainer: Trainer, task: Any) -> None:
+        if trainer.state.fn == "fit" and self.settling_images is not None and trainer.global_step:
+            with trainer.precision_plugin.forward_context():
+                task.net.settle(self.settling_images.to(task.device))
+
+    def on_save_checkpoint(self, trainer: Trainer, task: Any, checkpoint: dict) -> None:
+        checkpoint["spec"] = asdict(task.spec)
+
+
+def mark_as_trained(task: Any, unmatched_keys: Any) -> None:
+    task.care.is_trained = True
+
+
+def missing_callbacks(trainer: Trainer, care: NetCare) -> list[Callback]:
+    has_means = any(isinstance(each, Means) for each in trainer.callbacks)  # type: ignore[attr-defined]
+    wanted = [care] if has_means else [care, Means()]
+    return [each for each in wanted if each not in trainer.callbacks]  # type: ignore[attr-defined]
+
+
+def training_sample(trainer: Trainer, count: int, augmented: bool = False) -> Batch:
+    data = trainer.datamodule  # type: ignore[attr-defined]
+    if isinstance(data, ImageSource):
+        return data.sample("train", count, augmented)
+    return Peek(trainer.fit_loop._data_source.dataloader(), data).sample(count)
+
+
+def loss_of(task: Any, batch: Batch) -> Tensor:
+    """From the task's training_step, whose self.log must not pass for a validation figure."""
+    task.log = lambda *args, **options: None
+    try:
+        outputs = task.training_step(batch, 0)
+    finally:
+        del task.log
+    return outputs if isinstance(outputs, Tensor) else outputs["loss"]
+
+
+@contextlib.contextmanager
+def evaluating(task: nn.Module) -> Iterator[None]:
+    modes = [(module, module.training) for module in task.modules()]
+    task.eval()
+    try:
+        with torch.no_grad():
+            yield
+    finally:
+        for module, mode in modes:
+            module.training = mode

@@ -1,0 +1,50 @@
+"""A task's outputs for the "predict" split, kept on the disk so that memory does not grow."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from lightning import Callback, Trainer
+from torch import Tensor
+
+from project.console import progress_bar
+from project.engine.job import Job
+from project.engine.trainer import make_trainer
+from project.files.cache import scratch_array
+
+
+class Outputs(Callback):
+    def __init__(self) -> None:
+        self.rows: np.ndarray | None = None
+
+    def on_predict_start(self, trainer: Trainer, task: Any) -> None:
+        self.loader: Any = trainer.predict_dataloaders
+        self.bar = progress_bar("Predicting", int(trainer.num_predict_batches[0]), "batch")
+
+    def on_predict_batch_end(
+        self, trainer: Trainer, task: Any, outputs: Tensor, batch: Any, batch_idx: int, *_: Any
+    ) -> None:
+        places = torch.searchsorted(self.loader.ids, self.loader.plan[batch_idx])
+        everyone = [(places.numpy(), outputs.float().cpu().numpy())] * trainer.world_size
+        if len(everyone) > 1:
+            with torch.inference_mode(False):
+                torch.distributed.all_gather_object(everyone, everyone[0])
+        if self.rows is None:
+            self.rows = scratch_array((len(self.loader.ids), *outputs.shape[1:]), np.float32)
+        for rows, values in everyone:
+            self.rows[rows] = values
+        self.bar.update()
+
+    def on_predict_end(self, trainer: Trainer, task: Any) -> None:
+        self.bar.close()
+
+
+def outputs_of(job: Job) -> Tensor:
+    """One row for each image, in the order of their ids."""
+    outputs = Outputs()
+    job.flags = job.flags | {"limit_predict_batches": None, "fast_dev_run": False, "logger": False}
+    trainer = make_trainer(job, [outputs], logger=False)
+    trainer.predict(
+        job.task, datamodule=job.data, return_predictions=False, ckpt_path=job.ckpt_path
+    )
+    return torch.from_numpy(outputs.rows)

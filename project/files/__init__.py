@@ -1,0 +1,1 @@
+"""The user's files: decoding, folders, tables, caches and submissions. No Lightning here."""

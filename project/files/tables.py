@@ -1,0 +1,157 @@
+"""Tables whose rows name images: label tables and sample submissions, however they were saved."""
+
+import csv
+import io
+import re
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from project.errors import UserError, require, require_none
+from project.files.decode import EXTENSIONS
+from project.files.disk import read_text
+from project.files.folders import nfc
+
+Lookup = Callable[[str], Sequence[Hashable]]  # everything that a cell could name
+
+
+@dataclass
+class Row:
+    number: int  # the line in the file
+    raw: list[str]
+
+    def __getitem__(self, column: int) -> str:
+        return nfc(self.raw[column].strip()) if column < len(self.raw) else ""
+
+    def filled(self) -> list[int]:
+        return [column for column in range(len(self.raw)) if self[column]]
+
+
+@dataclass
+class Table:
+    path: Path
+    delimiter: str
+    header: Row | None
+    rows: list[Row]
+    id_columns: list[int]  # several, if the table names each image twice
+
+    def title(self, column: int) -> str:
+        """The column's header, or else its number, counting from 1."""
+        return (self.header and self.header[column]) or str(column + 1)
+
+    def other_columns(self) -> list[int]:
+        """Without the blank ones, and the unnamed row numbers that pandas adds."""
+        used = {column for row in self.rows for column in row.filled()}
+        named = set(self.header.filled()) if self.header else used
+        return sorted((named | used - {0}) - set(self.id_columns))
+
+
+class FileIndex:
+    """Finds the files that an id could mean, with or without its folders and extension."""
+
+    def __init__(self, paths: Sequence[Path], root: Path) -> None:
+        self.files: dict[str, list[Path]] = defaultdict(list)
+        self.folders: set[str] = set()
+        for path in paths:
+            parts = nfc((root.name / path.relative_to(root)).as_posix()).split("/")
+            self.folders.update(parts[:-1])
+            for start in range(len(parts)):
+                name = "/".join(parts[start:])
+                self.files[name].append(path)
+                self.files[name.removesuffix(path.suffix)].append(path)
+
+    def __call__(self, cell: str) -> list[Path]:
+        parts = cell.replace("\\", "/").split("/")
+        for start in range(len(parts)):
+            name = "/".join(parts[start:])
+            if found := self.files.get(name) or self.files.get(without_extension(name)):
+                return found
+            if parts[start] in self.folders:  # train/3.png is never test/3.png
+                break
+        return []
+
+    def match(self, table: Table) -> tuple[list[tuple[Row, Path]], list[str]]:
+        """Each row with its image, and what is wrong with the other rows."""
+        matched, problems = [], []
+        for row in table.rows:
+            name = row[table.id_columns[0]]
+            if len(found := self(name)) == 1:
+                matched.append((row, found[0]))
+            else:
+                cause = f"could be {' or '.join(map(str, found))}" if found else "has no image"
+                problems.append(f"row {row.number}: {name or 'the empty id'} {cause}")
+        return matched, problems
+
+
+def without_extension(name: str) -> str:
+    stem, dot, extension = name.rpartition(".")
+    return stem if dot + extension.lower() in EXTENSIONS else name
+
+
+def read_table(path: Path, lookup: Lookup, what: str) -> Table:
+    """The right delimiter is the one that yields a column which names the most of `what`."""
+    text = read_text(path)
+    readings = []
+    for delimiter in [d for d in ",\t;" if d in text] or [","]:
+        rows = parse(text, delimiter)
+        width = max((len(row.raw) for row in rows), default=0)
+        named = [[tuple(lookup(row[column])) for row in rows] for column in range(width)]
+        counts = [len(set(column) - {()}) for column in named]
+        readings.append((max(counts, default=0), width, delimiter, rows, named, counts))
+    most, _, delimiter, rows, named, counts = max(readings, key=lambda reading: reading[:2])
+    if not most:
+        broken = "" if rows or not text.strip() else " Look for a quote that is never closed."
+        raise UserError(f"No column of {path} names {what}.{broken}")
+
+    best = [column for column, count in enumerate(counts) if count == most]
+    # Row numbers can pass for ids. A column of whole file names is the surer one.
+    best.sort(key=lambda c: (rows[-1][c] == without_extension(rows[-1][c]), not rows[0][c]))
+    header, rows = find_header(rows, best[0], lookup)
+    twins = [c for c in best if named[c][-len(rows) :] == named[best[0]][-len(rows) :]]
+    table = Table(path, delimiter, header, rows, twins)
+    if rows[-1][best[0]] == without_extension(rows[-1][best[0]]) and isinstance(lookup, FileIndex):
+        rivals = [table.title(c) for c in best if c not in twins and (not header or header[c])]
+        require(
+            not rivals,
+            f"In {path}, both column {table.title(best[0])} and column {rivals and rivals[0]} "
+            "could name the images. Add the extension to the ids.",
+        )
+    width = header.filled()[-1] + 1 if header else 0
+    wide = [f"row {row.number}" for row in rows if header and row.filled()[-1] >= width]
+    require_none(wide, f"In {path}, these have more cells than the header. Is a quote missing?")
+    return table
+
+
+def parse(text: str, delimiter: str) -> list[Row]:
+    reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
+    try:
+        rows = [Row(reader.line_num, cells) for cells in reader]
+    except csv.Error:
+        return []
+    return [row for row in rows if row.filled()]
+
+
+def find_header(rows: list[Row], column: int, lookup: Lookup) -> tuple[Row | None, list[Row]]:
+    """The header and the rows below it. A first row whose image is missing is not a header."""
+    known = [row for row in rows if lookup(row[column])]
+    patterns = {re.sub(r"\d+", "0", row[column]) for row in known}
+    lengths = {len(row[column]) for row in known}
+    values = {(other, row[other]) for row in known for other in row.filled()}
+
+    def is_data(row: Row) -> bool:
+        name, others = row[column], [c for c in row.filled() if c != column]
+        like_an_id = name != without_extension(name) or re.sub(r"\d+", "0", name) in patterns
+        like_a_hash = len(name) in lengths and len(lengths) == 1 and re.search(r"\d", name)
+        # Classes called 0 and 1 can head their own columns, so one match must be the only cell.
+        like_a_label = any(
+            (c, row[c]) in values and (len(others) == 1 or not row[c].isdigit()) for c in others
+        )
+        return bool(lookup(name) or (others and (like_an_id or like_a_hash or like_a_label)))
+
+    first = next(position for position, row in enumerate(rows) if is_data(row))
+    # The header is the fullest row above the data. A title has one cell, a row of units some gaps.
+    top = max(reversed(range(first)), key=lambda n: len(rows[n].filled()), default=None)
+    if top is None or (rows[top].filled() == [0] and len(known[0].filled()) > 1):
+        return None, rows[first:]
+    return rows[top], rows[top + 1 :]
