@@ -119,7 +119,7 @@ def fit(
         layer |= {"data": data_settings, "trainer": trainer, "name": name, "save": save, **options}
         experiment = Experiment([layer | {"seed_everything": False}], saved=saved, resuming=True)
         job = experiment.job(None if isinstance(net, str) else net, data, spec)
-        job.flags |= trainer_options
+        job.flags, job.measured_on = job.flags | trainer_options, {}
         given.use_criterion(job, criterion)
         given.use_optimizer(job.task, optimizer, lr_scheduler)
         if isinstance(data, ImageData) and data.transform and job.spec:

@@ -24,7 +24,8 @@ def require(condition: object, message: str) -> None:
 
 def require_none(problems: Sequence[str], heading: str) -> None:
     """List every problem at once, so that the user needs one round of repairs."""
-    require(not problems, "\n  ".join([heading, *problems]))
+    more = [f"and {len(problems) - 200:,} more"] * (len(problems) > 200)
+    require(not problems, "\n  ".join([heading, *problems[:200], *more]))
 
 
 def first_line(error: BaseException) -> str:

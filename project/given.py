@@ -74,8 +74,8 @@ def on_test_data(job: Job, given: Any) -> Job:
         given = Datasets(test=lambda: dataset, image_size=job.spec.file_size, transform=transform)
     if isinstance(given, ImageData):
         given.spec = job.spec
-    is_module = isinstance(given, LightningDataModule)
-    return replace(job, data=given if is_module else Loaders(test=as_loader(given, 64)))
+    data = given if isinstance(given, LightningDataModule) else Loaders(test=as_loader(given, 64))
+    return replace(job, data=data, measured_on=job.measured_on | {"data": None})
 
 
 def as_loader(given: Any, batch_size: int, shuffle: bool = False) -> Any:

@@ -44,6 +44,11 @@ class Records(Squares):
         return {"image": batch[0], "label": batch[1], "name": ["x"] * len(batch[1])}
 
 
+class WithWorkers(Squares):
+    def train_dataloader(self):
+        return DataLoader(self.train, 8, num_workers=1)
+
+
 class Classifier(lightning.LightningModule):
     def __init__(self, lr: float = 0.5, pixels: int = 64, num_classes: int = 3, drop: float = 0):
         super().__init__()

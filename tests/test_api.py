@@ -11,7 +11,6 @@ from helpers import (
     epoch_rows,
     make_classes,
     make_image,
-    results,
     run_cli,
     run_process,
 )
@@ -80,7 +79,7 @@ def test_one_line_trains_in_place(data, monkeypatch):
     assert torch.equal(
         net.head.weight, checkpoint(run.dir, "best")["state_dict"]["net.head.weight"]
     )
-    assert run.test(val or train)["test/acc"] == results(run.dir)["test/acc"] == 1
+    assert run.test(val or train)["test/acc"] == 1
     assert run._repr_html_().count("<img") == 2
 
 

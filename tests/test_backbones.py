@@ -1,4 +1,5 @@
 import shutil
+import signal
 from pathlib import Path
 
 import pytest
@@ -113,6 +114,41 @@ def test_a_transformer_at_any_size_with_its_own_normalisation(name, mean):
     net = Backbone(3, 50, name, pretrained=False)
     assert net(torch.rand(2, 1, 50, 50)).shape == (2, 3)
     assert net.normalize.mean[0] == pytest.approx(mean)
+
+
+def test_weights_come_from_an_earlier_run_whole_or_not_at_all(local_weights):
+    fit = f"fit {TINY} --data.root pics --trainer.max_epochs 1"
+    run_cli(f"{fit} --seed_everything 5")
+    for number, source in enumerate([RUN, f"{RUN}/checkpoints/best.ckpt"], 1):
+        run_cli(f"{fit} --net.weights {source}")
+        first, second = (checkpoint(f"runs/photos/version_{n}")["state_dict"] for n in (0, number))
+        assert torch.equal(first["net.body.conv1.0.weight"], second["net.body.conv1.0.weight"])
+    fewer = {name: value for name, value in local_weights.items() if name != "bn1.bias"}
+    prefixed = {f"encoder.{name}": value for name, value in local_weights.items()}
+    for weights in (fewer, prefixed, local_weights | {"layer5.weight": torch.ones(1)}):
+        torch.save(weights, "other.pth")
+        assert "do not match" in refusal(f"{fit} --net.weights other.pth")
+    assert "its own weights" in refusal(f"fit --ckpt_path {RUN} --net.weights weights.pth")
+
+
+def test_ctrl_c_keeps_the_features_and_leaves_no_empty_run(monkeypatch):
+    counts, features = [], Backbone.features
+
+    def interrupted(self, images):
+        counts.append(len(images) if images.any() else 0)
+        if sum(counts) == 16 and counts[-1]:
+            raise KeyboardInterrupt
+        return features(self, images)
+
+    run_cli(f"fit {TINY} --data.root pics --data.image_size 16")
+    monkeypatch.setattr(Backbone, "features", interrupted)
+    with pytest.raises(SystemExit) as stop:
+        run_cli(f"fit {TINY} --data.root pics --trainer.accelerator cpu")
+    assert stop.value.code == 130
+    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    run_cli(f"fit {TINY} --data.root pics --trainer.accelerator cpu --save none")
+    assert sum(counts) == 20 + 8  # only the batch in hand is computed twice
+    assert f"newest run, {RUN}" in run_cli("validate")
 
 
 def test_missing_weights_say_what_to_do(monkeypatch):

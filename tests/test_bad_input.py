@@ -48,11 +48,16 @@ def test_bad_config_files(content, cause):
     assert cause in refusal("fit --config digits --config mine.yaml")
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp932"])
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_a_config_file_as_windows_saves_it(encoding):
     Path("mine.yaml").write_text("# 設定\nname: 実験\n", encoding, newline="\r\n")
     run_cli(f"fit {QUICK} --config mine.yaml")
     assert Path("runs/実験/version_0").is_dir()
+
+
+def test_a_config_file_that_is_not_unicode_is_named():
+    Path("mine.yaml").write_text("name: 実験\n", "cp932")
+    assert "mine.yaml is not Unicode text. Save it as UTF-8." in refusal("fit --config mine.yaml")
 
 
 def test_nothing_to_test():

@@ -1,4 +1,6 @@
+import os
 import shutil
+import sys
 import unicodedata
 from pathlib import Path
 
@@ -78,7 +80,9 @@ def test_clutter_is_neither_image_nor_class(capsys):
         (["1.png", "2.png"], "--data.labels"),
         (["train/1.png", "test/1.png"], "--data.labels"),
         (["a/1.png", "b/1.png", "stray.png"], "stray.png"),
-        (["train/a/1.png", "train/b/1.png", "extra/1.png"], "extra"),
+        (["train/a/1.png", "train/b/1.png", "dev/a/1.png"], "dev a split?"),
+        (["images/1.jpg", "masks/1.png"], "segment"),
+        (["train/images/1.jpg", "train/labels/1_mask.png", "val/images/1.jpg"], "segment"),
         (["train/a/1.png", "val/a/1.png", "valid/a/1.png"], "the same split"),
         (["wrapper/a/1.png", "wrapper/b/1.png"], "Is the root"),
         ([], "There is no folder"),
@@ -119,3 +123,44 @@ def test_names_stay_exactly_as_written():
 def test_class_names_may_hold_the_words_train_and_test():
     make_classes("pics", {"steam train": 2, "test tube": 2, "bus": 2})
     assert photos().get_spec().classes == ["bus", "steam train", "test tube"]
+
+
+@pytest.mark.parametrize(
+    "intruder",
+    [
+        "a/masks/0.png",
+        "a/0_mask.png",
+        "a/@eaDir/0.png/THUMB.jpg",
+        "#recycle/a/0.png",
+        "runs/x/version_0/loss.png",
+    ],
+)
+def test_masks_thumbnails_and_runs_are_neither_photos_nor_classes(intruder):
+    make_classes("pics", {"a": 1, "b": 1})
+    make_image(f"pics/{intruder}")
+    assert contents(photos(), "train") == {"a/0.png": "a", "b/0.png": "b"}
+
+
+def test_classes_may_be_called_mask():
+    make_classes("pics", {"mask": 1, "no_mask": 1})
+    assert len(contents(photos(), "train")) == 2
+
+
+def test_notes_beside_train_and_links_in_circles_are_passed_over():
+    make_classes("pics/train", {"a": 1, "b": 1})
+    make_image("pics/notes/plot.png")
+    for link, target in [("a/up", ".."), ("a/top", "../.."), ("a/loop", "loop"), ("loop", "loop")]:
+        Path("pics/train", link).symlink_to(target)
+    assert contents(photos(), "train") == {"train/a/0.png": "a", "train/b/0.png": "b"}
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such names")
+def test_names_that_are_not_utf_8():
+    odd = os.fsdecode(b"caf\xe9")
+    make_classes("pics", {odd: 6, "b": 6})
+    for path in list(Path("pics").rglob("*.png")):
+        path.rename(path.with_stem(odd + path.stem))
+    run_cli(f"fit {TINY} --data.root pics --pictures true")
+    run_cli("validate")
+    run_cli("predict --input pics --output out.csv")
+    assert table("out.csv")[0][2:] == ["b", "caf\\xe9"]

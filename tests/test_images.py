@@ -2,13 +2,14 @@
 
 import os
 import struct
+import warnings
 import zlib
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import ROOT, TINY, make_classes, make_image, refusal
+from helpers import ROOT, TINY, make_classes, make_image, refusal, run_cli
 from PIL import Image
 
 from project.data.photos import Photos
@@ -78,9 +79,9 @@ def test_heic():
 def test_training_and_prediction_see_the_same_whole_picture():
     make_classes("pics", {"red": 1, "blue": 1})
     PICTURE.resize((900, 64)).save("pics/blue/0.png")
-    trained = Photos(Path("pics"), image_size=16).images("train").source[0]
-    assert (trained == decode_inputs([Path("pics/blue/0.png")], 16, 3)[0]).all()
-    assert np.abs(trained[::15, ::15].numpy().astype(int) - BLOCKS).max() < 3  # all four corners
+    trained = np.asarray(Photos(Path("pics"), image_size=16).images("train").source[0], int)
+    assert (trained == decode_inputs([Path("pics/blue/0.png")], 16, 3)[0].numpy()).all()
+    assert np.abs(trained[::15, ::15] - BLOCKS).max() < 3  # all four corners
 
 
 def test_bad_files_are_all_listed_before_training():
@@ -110,28 +111,87 @@ def test_a_200_megapixel_photo_is_read():
     assert decode_inputs([Path("phone.jpg")], 32, 3).unique().tolist() == [90]
 
 
+def png_of_16_bit_colours(path, values):
+    def chunk(content):
+        return (
+            struct.pack(">I", len(content) - 4) + content + struct.pack(">I", zlib.crc32(content))
+        )
+
+    header = b"IHDR" + struct.pack(">IIBBBBB", *values.shape[1::-1], 16, 2, 0, 0, 0)
+    rows = zlib.compress(b"".join(b"\0" + row.astype(">u2").tobytes() for row in values))
+    parts = map(chunk, (header, b"IDAT" + rows, b"IEND"))
+    Path(path).write_bytes(b"\x89PNG\r\n\x1a\n" + b"".join(parts))
+
+
+@pytest.mark.parametrize("bits", [10, 12, 16])
+@pytest.mark.parametrize("is_colour", [False, True])
+def test_one_scale_from_the_training_images_serves_prediction_too(bits, is_colour):
+    def save(path, share):
+        Path(path).parent.mkdir(parents=True, exist_ok=True)
+        values = np.full((8, 8, 3), round(share * (2**bits - 1)), np.uint16)
+        png_of_16_bit_colours(path, values) if is_colour else Image.fromarray(values[..., 0]).save(
+            path
+        )
+
+    for number in range(4):
+        save(f"pics/dim/{number}.png", 0.2 + number / 100)
+        save(f"pics/lit/{number}.png", 0.8 + number / 100)
+    source = Photos(Path("pics"), image_size=8).images("train").source
+    assert [source[row].getpixel((0, 0))[0] for row in (0, 4)] == [51, 204]
+    run_cli(f"fit {TINY} --data.root pics")
+    save("a.png", 0.22)
+    save("b.png", 0.82)
+    assert [" dim " in run_cli(f"predict --input {name}.png") for name in "ab"] == [True, False]
+
+
+@pytest.mark.parametrize("mode", ["RGBA", "LA"])
+def test_white_on_transparency_stays_visible(mode):
+    image = Image.new("RGBA", (8, 8), (255, 255, 255, 0))
+    image.paste((255, 255, 255, 240), (0, 0, 4, 8))
+    image.convert(mode).save("a.png")
+    pixels = np.asarray(open_image(Path("a.png")), int)
+    assert pixels[0, 0, 0] - pixels[0, 7, 0] > 100
+
+
+@pytest.mark.parametrize("resolution", ["0002 00000003 37320000", "0005 00000001 7fffffff"])
+def test_an_odd_exif_tag_spoils_neither_picture_nor_orientation(resolution):
+    entries = bytes.fromhex(f"0112 0003 00000001 0006 0000 011a {resolution}")
+    exif = b"Exif\0\0MM\0*\0\0\0\x08\0\x02" + entries + bytes(4)
+    PICTURE.transpose(Image.Transpose.ROTATE_90).save("a.jpg", exif=exif)
+    with warnings.catch_warnings(action="ignore"):
+        assert_reads_as("a.jpg", PICTURE)
+
+
+def test_a_large_colour_profile():
+    PICTURE.save("a.png", icc_profile=bytes(2_000_000))
+    assert_reads_as("a.png", PICTURE)
+
+
 @pytest.fixture
 def decoded(monkeypatch):
     names = []
 
-    def spy(path, **options):
+    def spy(path, *options):
         names.append(path.name)
-        return open_image(path, **options)
+        return open_image(path, *options)
 
     monkeypatch.setattr(cache, "open_image", spy)
     return names
 
 
-def cached():
-    paths = find_images(Path("pics"))
-    pixels, _ = cache.cached_pixels(paths, 8, cache.cache_folder(Path("pics"), 8))
-    assert (pixels == decode_inputs(paths, 8, 3)).all()
+def cached(count=None):
+    paths = find_images(Path("pics"))[:count]
+    photos = cache.cached_photos(paths, 8, cache.cache_folder(Path("pics"), 8), slice(None))
+    assert (photos.pixels[photos.rows] == decode_inputs(paths, 8, 3)).all()
+    return cache.cache_folder(Path("pics"), 8) / "pixels"
 
 
-def test_the_cache_decodes_only_what_is_new(decoded):
+def test_the_cache_works_in_proportion_to_the_change(decoded):
     for name in "abc":
         make_image(f"pics/{name}.bmp")
-    cached()
+    before = cached().stat()
+    cached(count=1)  # a subset evicts nothing
+    os.utime("pics/c.bmp", (0, 0))
     cached()
     assert sorted(decoded) == ["a.bmp", "b.bmp", "c.bmp"]
     decoded.clear()
@@ -140,20 +200,27 @@ def test_the_cache_decodes_only_what_is_new(decoded):
     os.utime("pics/b.bmp", ns=(times.st_atime_ns, times.st_mtime_ns))
     make_image("pics/d.bmp")
     Path("pics/a.bmp").unlink()
-    cached()
+    after = cached().stat()
     assert sorted(decoded) == ["b.bmp", "d.bmp"]
-    assert len(list(cache.cache_root().rglob("*.pixels"))) == 1
+    assert (after.st_ino, after.st_size) == (before.st_ino, before.st_size * 5 // 3)
     assert len(list(Path("pics").iterdir())) == 3
 
 
-def test_the_cache_recovers_from_a_kill_and_from_damage():
+@pytest.mark.parametrize("name", ["pixels", "pixels.keys", "files", "files.keys"])
+@pytest.mark.parametrize("kept", [0, 2, 50, -5])
+def test_the_cache_recovers_from_a_kill_at_any_byte(name, kept):
     make_classes("pics", {"red": 3})
+    path = cached().with_name(name)
+    path.write_bytes(path.read_bytes()[:kept])
     cached()
-    (pixels,) = cache.cache_root().rglob("*.pixels")
-    pixels.with_name(".half.pixels.123.tmp").write_bytes(b"left by a kill")
-    pixels.write_bytes(pixels.read_bytes()[:50])
     cached()
-    assert len(list(pixels.parent.glob("*.pixels*"))) == 1
+
+
+def test_a_cache_that_cannot_be_written_gets_one_line():
+    make_classes("pics", {"red": 3, "blue": 3})
+    Path(os.environ["XDG_CACHE_HOME"]).touch()
+    (line,) = refusal(f"fit {TINY} --data.root pics").splitlines()
+    assert "set XDG_CACHE_HOME" in line
 
 
 def test_two_runs_at_once_decode_once(decoded):

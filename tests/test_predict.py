@@ -1,3 +1,4 @@
+import json
 import shutil
 from pathlib import Path
 
@@ -35,6 +36,9 @@ def test_submissions_take_the_samples_form(unseen):
     assert submit("1.png,0\r\n2.png,0\r\n10.png,0\r\n") == "1.png,red\n2.png,blue\n10.png,green\n"
     assert submit("Id;Kind\n10;x\n1;x\n2;x\n") == "Id;Kind\n10;green\n1;red\n2;blue\n"
 
+    assert submit("id\n1\n2\n") == "id,label\n1,red\n2,blue\n"
+    assert submit("1.png\n2.png\n") == "1.png,red\n2.png,blue\n"
+
     submit("id,red,green,blue\n1,0,0,0\n10,0,0,0\n2,0,0,0\n")
     header, *rows = table("submit.csv")
     assert header == ["id", "red", "green", "blue"]
@@ -49,6 +53,8 @@ def test_bad_samples_and_images_leave_no_file(unseen):
     causes = {
         "1.png,0\n5.png,0\n": "row 2: 5.png has no image",
         "id,p\n1,0.5\n2,0.5\n": "--probability_of",
+        "id,score\n1,0.0\n2,0.0\n": "--probability_of",
+        "id;score\n1;0,5\n2;0,5\n": "--probability_of",
         "id,red,pink\n1,0,0\n": "blue, green, red",
         "1,0,0,0\n2,0,0,0\n": "its header must name",
     }
@@ -119,8 +125,12 @@ def test_with_tta_a_photo_and_its_mirror_image_agree(photos_run):
 
 def test_scoring_another_folder_but_never_the_training_images(photos_run):
     make_classes("other", {"red": 2, "green": 1})
+    make_image("other/green/wrong.png", "blue")
     run_cli("test --input other")
-    assert results(photos_run)["test/acc/red"] == 1
+    (path,) = photos_run.glob("results_input_*.json")
+    scores = json.loads(path.read_text())
+    assert (scores["test/acc/red"], scores["test/acc/green"], scores["test/acc"]) == (1, 0.5, 0.75)
+    assert scores["measured_on"] == {"input": str(Path("other").resolve())}
     make_classes("task/train", {"red": 2, "green": 1})
     assert "no labelled test" in refusal("test --input task")
 

@@ -1,6 +1,7 @@
 import csv
 import io
 import unicodedata
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
@@ -8,17 +9,17 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from project.errors import UserError
-from project.files.labels import read_labels, read_names
+from project.files.labels import Reading, read_labels, read_names
 
 EXPECTED = {"1.jpg": "cat", "2.jpg": "dog", "3.jpg": "cat"}
 
 
-def read(content, files=EXPECTED, column=None, root="train"):
+def read(content, files=EXPECTED, column=None, root="train", **how):
     for name in files:
         Path(root, name).parent.mkdir(parents=True, exist_ok=True)
         Path(root, name).touch()
     Path("t.csv").write_bytes(content if isinstance(content, bytes) else content.encode())
-    labels, _ = read_labels(Path("t.csv"), Path(root), column, None)
+    labels = read_labels(Path("t.csv"), Path(root), Reading(column, **how))[0]["train"]
     return {path.relative_to(root).as_posix(): label for path, label in labels.items()}
 
 
@@ -44,7 +45,7 @@ def test_ordinary_forms(text):
 
 def test_ids_are_strings():
     expected = {"007.jpg": "a", "7.jpg": "b", "1e3.jpg": "NA"}
-    assert read("id,label\n007,a\n7,b\n1e3,NA\n", expected) == expected
+    assert read("id,label\n007,a\n7,b\n1e3,NA\n", expected, as_classes=True) == expected
 
 
 def test_numeric_labels_are_not_taken_for_ids():
@@ -118,7 +119,7 @@ def test_a_table_of_names():
         read_names(Path("names.tsv"), ["0", "5"])
 
 
-NAMES = ["cat", "猫", "柴犬", "007", "NA", "1e3", "sea lion", 'a "b"', "x, y", "1", "-1"]
+NAMES = ["cat", "猫", "柴犬", "007", "1e3", "sea lion", 'a "b"', "x, y", "1", "-1"]
 
 
 @settings(
@@ -148,7 +149,7 @@ def test_any_way_of_saving_reads_the_same(
     for row in rows:
         writer.writerows([row[::step], *[["", ""]] * gaps])
     expected = {f"img_{number}.jpg": label for number, label in enumerate(labels)}
-    assert read(text.getvalue().encode(encoding), expected) == expected
+    assert read(text.getvalue().encode(encoding), expected, encoding="cp932") == expected
 
 
 def test_an_id_never_matches_another_folders_image():
@@ -163,6 +164,100 @@ def test_a_named_column_is_taken_as_it_is():
 def test_measurements_are_not_classes():
     with pytest.raises(UserError, match="measurements"):
         read("".join(f"{n}.jpg,{n}.5\n" for n in range(20)), [f"{n}.jpg" for n in range(20)])
+
+
+@pytest.mark.parametrize(
+    ("title", "step", "is_asked"),
+    [
+        ("score", 1, True),
+        ("age", 2, True),
+        ("label", 3, True),
+        ("label", 1, False),
+        ("class_id", 7, False),
+    ],
+)
+def test_many_whole_numbers_are_classes_only_if_the_table_says_so(title, step, is_asked):
+    text = f"file,{title}\n" + "".join(f"{n}.jpg,{n % 30 * step}\n" for n in range(60))
+    files = [f"{n}.jpg" for n in range(60)]
+    with pytest.raises(UserError, match=r"--data\.target class") if is_asked else nullcontext():
+        read(text, files)
+    for said in ({"as_classes": True}, {"has_names": True}):
+        assert len(set(read(text, files, **said).values())) == 30
+
+
+FILES = [f"{n}.jpg" for n in range(10)]
+ROWS = [(n, "ab"[n % 2]) for n in (7, 2, 9, 4, 0, 5, 3, 7)]  # one stands twice
+
+
+@pytest.mark.parametrize(
+    ("header", "row"),
+    [
+        (",file,label", "{i},{n}.jpg,{label}"),
+        (",id,label", "{i},{n},{label}"),
+        ("Unnamed: 0,id,label", "{i},{n},{label}"),
+        ("id,image,label", "{i},/data/upload/3/0a1b2c3{i}-{n}.jpg,{label}"),
+        ("no,image,label", "{i},https://example.org/a/{n}.jpg,{label}"),
+    ],
+)
+def test_a_running_number_is_never_the_id(header, row):
+    lines = [row.format(i=i, n=n, label=label) for i, (n, label) in enumerate(ROWS)]
+    found = read("\n".join([header, *lines]), FILES, "label")
+    assert found == {f"{n}.jpg": label for n, label in ROWS}
+
+
+def test_two_columns_of_numbers_need_a_choice_and_unknown_files_a_message():
+    text = "\n".join(["row,id,label", *(f"{i},{n},{label}" for i, (n, label) in enumerate(ROWS))])
+    with pytest.raises(UserError, match=r"column row and column id.*--data\.id_column"):
+        read(text, FILES, "label")
+    assert read(text, FILES, "label", id_column="id") == {f"{n}.jpg": x for n, x in ROWS}
+    with pytest.raises(UserError, match=r"other_2\.jpg"):
+        read("id,file,label\n0,other_1.jpg,a\n1,other_2.jpg,b\n", FILES, "label")
+
+
+@pytest.mark.parametrize(
+    ("encoding", "name"),
+    [("cp1252", "rötlich"), ("gbk", "猫咪"), ("big5", "貓"), ("euc_jp", "柴犬"), ("cp932", "柴犬")],
+)
+def test_an_encoding_is_never_guessed(encoding, name):
+    content = f"1,{name}\n2,dog\n3,dog\n".encode(encoding)
+    with pytest.raises(UserError, match=r"t\.csv.*--data\.encoding cp932.*--data\.encoding cp1252"):
+        read(content)
+    assert read(content, encoding=encoding)["1.jpg"] == name
+    assert read(content.decode(encoding), encoding=encoding)["1.jpg"] == name  # UTF-8 stays so
+    with pytest.raises(UserError, match="unknown encoding"):
+        read(content, encoding="klingon")
+
+
+@pytest.mark.parametrize("cell", ["NA", "NULL", "nan", "#N/A", "None", "[]"])
+def test_a_missing_label_is_not_a_class(cell):
+    text = f"id,who,kind\n1,x,cat\n2,y,{cell}\n3,z,cat\n"
+    with pytest.raises(UserError, match=r"(?s)--data\.target class.*row 3: 2\.jpg has no label"):
+        read(text, column="kind")
+    assert read(text, column="kind", as_classes=True)["2.jpg"] == cell
+
+
+def test_a_list_of_one_is_that_label():
+    assert read("""1,"[""cat""]"\n2,['dog']\n3,cat\n""") == EXPECTED
+    with pytest.raises(UserError, match="several labels"):
+        read("""id,who,l\n1,x,"['cat', 'dog']"\n2,y,dog\n3,z,cat\n""", column="l")
+    with pytest.raises(UserError, match="both Cat and cat"):
+        read("1,cat\n2,dog\n3,Cat\n")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "path,label\ntrain/1.jpg,cat\ntrain/2.jpg,dog\nvalid/3.jpg,cat\n",
+        "id,label,is_valid\n1,cat,False\n2,dog,False\n3,cat,True\n",
+        "id,Usage,label\n1,Training,cat\n2,Training,dog\n3,val,cat\n",
+    ],
+)
+def test_a_split_that_the_table_gives_is_kept(text):
+    files = ["train/1.jpg", "train/2.jpg", "valid/3.jpg"] if "path" in text else EXPECTED
+    assert len(read(text, files, root="pics")) == 2
+    splits, _ = read_labels(Path("t.csv"), Path("pics"), Reading())
+    assert [path.name for path in splits["val"]] == ["3.jpg"]
+    assert len(read(text, files, "label", "pics", keep_split=False)) == 3
 
 
 def test_accents_are_not_taken_for_japanese():

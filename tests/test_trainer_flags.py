@@ -1,9 +1,21 @@
 """Lightning's own arguments and callbacks do what its documentation says."""
 
+import logging
 from pathlib import Path
 
 import pytest
-from helpers import QUICK, checkpoint, curve, epoch_rows, results, run_cli, same_weights, table
+import torch
+from helpers import (
+    QUICK,
+    checkpoint,
+    curve,
+    epoch_rows,
+    refusal,
+    results,
+    run_cli,
+    same_weights,
+    table,
+)
 
 RUN, OTHER = "runs/digits/version_0", "runs/digits/version_1"
 
@@ -75,3 +87,54 @@ def test_max_time_ends_the_run_with_a_score():
     run_cli(f"fit {QUICK} --trainer.max_time 00:00:00:01 --trainer.max_epochs 100000")
     assert len(epoch_rows(RUN)) < 1000
     assert "val/acc" in results(RUN)
+
+
+def test_a_profiler_reports(caplog):
+    logging.getLogger("lightning.pytorch").addHandler(caplog.handler)
+    run_cli(f"fit {QUICK} --trainer.profiler simple")
+    assert "run_training_batch" in caplog.text
+
+
+def test_averaged_weights_are_the_ones_that_are_scored_and_saved():
+    run_cli(f"fit {QUICK} --net LeNet")
+    run_cli(f"fit {QUICK} --net LeNet --trainer.callbacks EMAWeightAveraging")
+    averaged, plain = checkpoint(OTHER), checkpoint(RUN)["state_dict"]["net.fc3.weight"]
+    assert torch.equal(averaged["current_model_state"]["net.fc3.weight"], plain)
+    assert not torch.equal(averaged["state_dict"]["net.fc3.weight"], plain)
+    assert f"{results(OTHER)['val/loss']:.4f}" in run_cli("validate")
+
+
+@pytest.mark.parametrize(
+    ("callback", "tag"),
+    [
+        ("LearningRateMonitor", "lr-Muon"),
+        ("ModelSummary", "lr"),
+        ("RichProgressBar", "lr"),
+        ("TQDMProgressBar", "lr"),
+    ],
+)
+def test_callbacks_that_only_watch_change_nothing(callback, tag):
+    run_cli(f"fit {QUICK} --trainer.callbacks {callback}")
+    run_cli(f"fit {QUICK}")
+    assert same_weights(RUN, OTHER)
+    assert steps(tag)
+
+
+def test_a_schedule_of_accumulation():
+    plan = "GradientAccumulationScheduler --trainer.callbacks.scheduling '{1: 3}'"
+    run_cli(f"fit {QUICK} --trainer.callbacks {plan}")
+    assert checkpoint(RUN)["global_step"] == 6 + 2
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        ("callbacks StochasticWeightAveraging --trainer.callbacks.swa_lrs 0.1", "WeightAveraging"),
+        ("callbacks LearningRateFinder", "lr_find"),
+        ("callbacks BatchSizeFinder", "--data.batch_size"),
+        ("sync_batchnorm true", "ShiftedNorm"),
+    ],
+)
+def test_what_cannot_work_is_refused_before_work_starts(flags, cause):
+    assert cause in refusal(f"fit {QUICK} --trainer.{flags}")
+    assert not Path("runs").exists()

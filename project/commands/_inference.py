@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -14,11 +15,13 @@ from torch import Tensor, nn
 from project.console import short
 from project.data.images import Images
 from project.data.module import ImageData
+from project.engine import recipes
 from project.engine.experiment import Experiment
 from project.engine.job import Job
 from project.engine.loaders import file_transform_of, idle_trainer
 from project.engine.prediction import outputs_of
 from project.engine.protocols import Batch, ImageTask, Spec
+from project.engine.recipes import flattened
 from project.errors import UserError, require
 from project.files.decode import Source, open_image
 from project.files.inputs import decode_inputs
@@ -29,6 +32,21 @@ def only_one(trained: list[Experiment]) -> Job:
     example = (first := trained[0].saved) and short(first.run or first.path)
     require(len(trained) == 1, f"This command takes one model, such as --ckpt_path {example}")
     return trained[0].job()
+
+
+def read_by(jobs: Sequence[Job]) -> Iterator[Path]:
+    """The files that these runs consist of, and all that their settings name."""
+    yield from recipes.READ
+    for job in jobs:
+        assert job.saved
+        stored = flattened(job.saved.content["config"])
+        named = [
+            Path(v) for v in (*stored.values(), *flattened(job.config).values()) if type(v) is str
+        ]
+        run = job.saved.run or job.saved.path
+        yield from (*named, job.saved.path, *run.glob("checkpoints/*"))
+        yield from (run / name for name in ("config.yaml", "metrics.csv", "results.json"))
+        yield from (run.parent / name for name in ("oof.csv", "settings.txt", "results.json"))
 
 
 def as_image_task(job: Job, own_step: bool = False) -> Job:
@@ -104,10 +122,16 @@ def on_files(job: Job, sources: Sequence[Source], decoded: dict) -> Job:
         "Your own code prepared this model's training images, so files need the same transform. "
         "Give it as --data.file_transform, or in Python as load(RUN, net, transform=...).",
     )
-    if (form := (spec.file_size, spec.file_channels)) not in decoded:
+    if (form := (spec.file_size, spec.file_channels, spec.white)) not in decoded:
         decoded[form] = decode_inputs(sources, *form)
     data.loaded["predict"] = Images(decoded[form], torch.zeros(len(sources), dtype=torch.long))
     return replace(job, data=data)
+
+
+def outputs_on(job: Job, split: str) -> Tensor:
+    """For labelled images, which need no file_transform."""
+    job.data.loaded["predict"], job.data.file_transform = job.data.images(split), []
+    return outputs_of(job)
 
 
 def predictions(jobs: Sequence[Job], sources: Sequence[Source]) -> Iterator[Any]:
@@ -119,4 +143,4 @@ def predictions(jobs: Sequence[Job], sources: Sequence[Source]) -> Iterator[Any]
     outputs = [outputs_of(on_files(job, sources, decoded)) for job in jobs]
     for row, source in enumerate(sources):
         mean = sum(each[row] for each in outputs) / len(jobs)
-        yield first.interpret(mean, partial(open_image, source))
+        yield first.interpret(mean, partial(open_image, source, white=first.spec.white))

@@ -1,19 +1,19 @@
 """Cross-validate: train on K stratified folds."""
 
+import gc
 import statistics
 from pathlib import Path
 from typing import Any
 
 from PIL import Image
 
-from project.commands._inference import as_image_task
+from project.commands._inference import as_image_task, outputs_on
 from project.console import say, say_table, shell_line, short
 from project.data.module import ImageData
 from project.engine import fitting, runs
 from project.engine.experiment import Experiment
 from project.engine.job import Job
 from project.engine.layers import find
-from project.engine.prediction import outputs_of
 from project.engine.protocols import Prediction
 from project.engine.trainer import require_one_process
 from project.errors import UserError, require
@@ -35,7 +35,7 @@ def crossval(experiment: Experiment, folds: int = 5) -> None:
     require_one_process(job, "crossval")
     require(fitting.has(job, "val"), f"Add a validation_step to {type(job.task).__name__}.")
     fitting.check_settings(job)
-    folder = runs.folder_for(job.parent, "crossval", job.config_text, job.fingerprint())
+    folder = runs.folder_for(job.parent, "crossval", job.config_text, job.starting_point())
 
     results, held_out = [], []
     for fold in range(folds):
@@ -50,6 +50,8 @@ def crossval(experiment: Experiment, folds: int = 5) -> None:
             {name: saved.history["scores"][-1][name] for name in saved.history["validated"]}
         )
         held_out += predict_held_out(job, fold)
+        del job, saved
+        gc.collect()  # a Trainer and its module refer to each other, and would keep the fold's data
 
     means = {name: statistics.mean(each[name] for each in results) for name in results[0]}
     spreads = {name: statistics.stdev(each[name] for each in results) for name in means}
@@ -79,14 +81,14 @@ def train(experiment: Experiment, flags: list[str], place: Path) -> None:
 
 def predict_held_out(job: Job, fold: int) -> list[tuple[int, str, int, Any, Any]]:
     """Id, path, fold, truth and prediction of each image that this fold did not train on."""
-    images = job.data.loaded["predict"] = job.data.images("val")
+    images = job.data.images("val")
     try:
         job = as_image_task(job, own_step=True)
     except UserError:  # the user's own module need not be a classifier
         results: Any = [None] * len(images)
     else:
         blank = Image.new("RGB", (1, 1))
-        results = [job.task.interpret(output, lambda: blank) for output in outputs_of(job)]
+        results = [job.task.interpret(output, lambda: blank) for output in outputs_on(job, "val")]
     names = dict(zip(images.labels, job.data.get_spec().classes, strict=True))
     truths = [images.kind.cell(target) for target in images.targets[images.ids]]
     return [

@@ -9,11 +9,11 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
-from project.commands._inference import as_image_task, only_one
+from project.commands._inference import as_image_task, only_one, read_by
 from project.console import import_extra, say, short
 from project.engine.experiment import Experiment
 from project.errors import require
-from project.files.disk import write
+from project.files.disk import require_writable, write
 from project.tasks.task import Task
 
 
@@ -36,9 +36,7 @@ def export(trained: list[Experiment], output: Path = Path("model.onnx")) -> None
     onnx, runtime = import_extra("onnx", "onnx"), import_extra("onnxruntime", "onnx")
     job = as_image_task(only_one(trained))
     task, spec = job.task, job.task.spec
-    require(
-        output.resolve() != (job.saved and job.saved.path.resolve()), "--output is the checkpoint."
-    )
+    require_writable([output], read_by([job]))
     task.care.try_out(task, fastest=False)
     model = Inference(task).eval()
 
@@ -57,6 +55,7 @@ def export(trained: list[Experiment], output: Path = Path("model.onnx")) -> None
     for node in proto.graph.node:
         del node.metadata_props[:]  # stack traces, with the paths of this computer
     metadata = {"classes": spec.classes, "labels": spec.labels, "image_size": spec.shape[1]}
+    metadata |= {"white_16_bit": spec.white}
     onnx.helper.set_model_props(
         proto, {k: json.dumps(v, ensure_ascii=False) for k, v in metadata.items()}
     )

@@ -41,7 +41,7 @@ def sweep(experiment: Experiment, space: Path, trials: int = 20) -> None:
     require("train" not in monitor, f"A sweep ranks by a validation metric, not by {monitor}.")
 
     settings = f"{job.config_text}space: {ranges}\n"
-    folder = runs.folder_for(job.parent, "sweep", settings, job.fingerprint())
+    folder = runs.folder_for(job.parent, "sweep", settings, job.starting_point())
     storage = {"storage": f"sqlite:///{folder / 'study.db'}", "load_if_exists": True}
     study = optuna.create_study(
         study_name="sweep", direction="minimize" if lower else "maximize", **storage

@@ -5,9 +5,9 @@ from pathlib import Path
 
 from torchvision.transforms import Grayscale
 
+from project.commands._scores import evaluate_and_print
 from project.data.module import ImageData
 from project.data.photos import Photos
-from project.engine.evaluation import evaluate_and_print
 from project.engine.experiment import Experiment
 from project.engine.job import Job
 from project.errors import UserError
@@ -34,4 +34,4 @@ def on_folder(job: Job, folder: Path) -> Job:
     data.spec = job.spec
     if not split_folders(folder)[0]:  # plain class folders: all of it is the test set
         data.loaded["test"] = data.images("train")
-    return replace(job, data=data)
+    return replace(job, data=data, measured_on=job.measured_on | {"input": str(folder.resolve())})

@@ -1,6 +1,6 @@
 """Score a trained model on its validation images."""
 
-from project.engine.evaluation import evaluate_and_print
+from project.commands._scores import evaluate_and_print
 from project.engine.experiment import Experiment
 
 

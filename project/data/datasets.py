@@ -14,7 +14,7 @@ from project.data.images import Images
 from project.data.module import ImageData
 from project.engine.loaders import class_names
 from project.errors import require
-from project.files.decode import tidy
+from project.files.decode import peak_of, tidy, white_for
 from project.files.transforms import is_random, seeded
 
 
@@ -58,10 +58,14 @@ class Datasets(ImageData):
             "Give a val Dataset that does not, or move the augmentation to --data.train_transform.",
         )
         targets = targets_of(dataset)
-        is_grey = all(getattr(dataset[row][0], "mode", "") == "L" for row in spot_checks(dataset))
+        checked = [dataset[row][0] for row in spot_checks(dataset)]
+        pictures = [image for image in checked if isinstance(image, Image.Image)]
+        is_grey = bool(pictures) and all(image.mode == "L" for image in pictures)
         channels = self.spec.file_channels if self.spec else 1 if is_grey else 3
-        source = OnlyImages(dataset, self.image_size, channels)
-        return Images(source, targets, self._labels(dataset, targets, split), random=random)
+        white = self.spec.white if self.spec else white_for(map(peak_of, pictures))
+        source = OnlyImages(dataset, self.image_size, channels, white)
+        labels = self._labels(dataset, targets, split)
+        return Images(source, targets, labels, white=white, random=random)
 
     def _labels(self, dataset: Any, targets: Tensor, split: str) -> list[str]:
         if targets.is_floating_point() or targets.ndim > 1:
@@ -86,10 +90,12 @@ class OnlyImages:
     dataset: Any
     size: int | None
     channels: int
+    white: int
 
     def __getitem__(self, row: int) -> Any:
         image = self.dataset[row][0]
-        return tidy(image, self.channels, self.size) if isinstance(image, Image.Image) else image
+        is_picture = isinstance(image, Image.Image)
+        return tidy(image, self.channels, self.size, self.white) if is_picture else image
 
 
 def spot_checks(dataset: Any) -> range:

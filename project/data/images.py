@@ -1,3 +1,4 @@
+import hashlib
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -7,6 +8,7 @@ from torch import Tensor
 
 from project.data.targets import Classes, Kind, Maps, Numbers
 from project.errors import require_none
+from project.files.transforms import digest_of
 
 
 @dataclass
@@ -20,6 +22,7 @@ class Images:
     groups: Tensor | None = None  # [N], images with the same number are never split up
     digests: list[str] = field(default_factory=list)  # of each file's content
     cache: Path | None = None  # where values computed from these images may be kept
+    white: int = 65535  # in files of 16 bits
     random: bool = False  # the source itself augments
     ids: Tensor = field(default_factory=lambda: torch.arange(0))  # the rows in use; default all
 
@@ -47,3 +50,13 @@ class Images:
         require_none(unknown, "The model was not trained on these classes:")
         new_numbers = torch.tensor([number.get(label, -1) for label in self.labels])
         return replace(self, targets=new_numbers[self.targets], labels=labels)
+
+    def listing(self) -> str:
+        """A digest of the files, their places and their targets."""
+        files = "".join(self.digests[row] for row in self.ids.tolist() if self.digests)
+        numbers = self.ids.numpy().tobytes() + self.targets[self.ids].numpy().tobytes()
+        return hashlib.sha256(files.encode() + numbers).hexdigest()
+
+    def content(self) -> str:
+        """A digest of the pixels, for images that are not files."""
+        return "" if self.digests else digest_of(self.source, self.ids.tolist())

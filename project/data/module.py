@@ -1,4 +1,3 @@
-import hashlib
 import math
 from collections.abc import Callable
 from dataclasses import replace
@@ -18,6 +17,7 @@ from project.engine.protocols import Batch, Spec
 from project.errors import UserError, require
 from project.files import splits
 from project.files import transforms as per_image
+from project.files.cache import Cached
 from project.files.transforms import Transform, as_list, to_float
 
 
@@ -36,6 +36,7 @@ class ImageData(LightningDataModule):
         num_workers: Processes that run those transforms, or your Dataset.
         split_seed: Decides which images are kept for validation.
         fold: [k, K] validates on part k of K, counting from 0. crossval sets it.
+        encoding: Of tables that are not Unicode, such as cp932 or cp1252.
     """
 
     def __init__(
@@ -51,6 +52,7 @@ class ImageData(LightningDataModule):
         num_workers: int = 0,
         split_seed: int = 0,
         fold: tuple[int, int] | None = None,
+        encoding: str | None = None,
     ) -> None:
         super().__init__()
         require(batch_size > 0, f"--data.batch_size must be 1 or more, not {batch_size}.")
@@ -61,7 +63,7 @@ class ImageData(LightningDataModule):
         self.val_fraction, self.split_seed, self.fold = val_fraction, split_seed, fold
         self.augment, self.target_transform = augment, as_list(target_transform)
         self.train_transform, self.transform = as_list(train_transform), as_list(transform)
-        self.file_transform = as_list(file_transform)
+        self.file_transform, self.encoding = as_list(file_transform), encoding
         self.seed = int(torch.randint(2**31, ()))  # of the batch order
         self.spec: Spec | None = None  # from a checkpoint, or once the training images are read
         self.loaded: dict[str, Images | None] = {}
@@ -155,6 +157,8 @@ class ImageData(LightningDataModule):
             return self.fetch(split, ids[torch.randperm(len(ids))[:count]], augmented)
 
     def _pixels(self, images: Images, split: str) -> Tensor | ByImage:
+        if isinstance(images.source, Cached) and not self.transforms(split):
+            return ByImage(images.source.batch)
         if self.transforms(split) or not isinstance(images.source, Tensor):
             return ByImage(partial(per_image.load_samples, images.source, self.transforms(split)))
         return images.source.permute(0, 3, 1, 2)
@@ -194,7 +198,7 @@ class ImageData(LightningDataModule):
             self.sample("train", 2)  # so that a mistake in a transform shows now
             shape = list(self.sample("train", 2, augmented=False).images.shape[1:])
             names, outputs = self.class_names(train.labels), train.kind.outputs(train.targets)
-            self.spec = Spec(names, train.labels, shape, *self.file_format(), outputs)
+            self.spec = Spec(names, train.labels, shape, *self.file_format(), outputs, train.white)
         return self.spec
 
     def restore(self, spec: Spec, seed: int) -> None:
@@ -217,8 +221,7 @@ class ImageData(LightningDataModule):
         say(f"Data: {train:,} images to train on, {val:,} to validate on")
 
     def fingerprint(self) -> dict[str, str]:
-        """Changes when the training images, or their targets, do."""
-        train = self.images("train")
-        content = "".join(train.digests[row] for row in train.ids.tolist() if train.digests)
-        numbers = train.ids.numpy().tobytes() + train.targets[train.ids].numpy().tobytes()
-        return {"train": hashlib.sha256(content.encode() + numbers).hexdigest()}
+        """Changes when the training or validation images, or their targets, do."""
+        parts = {name: images for name in ("train", "val") if (images := self.split(name))}
+        listed = {name: images.listing() for name, images in parts.items()}
+        return listed | {f"{name}_pixels": images.content() for name, images in parts.items()}

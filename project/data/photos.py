@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from project.console import say, say_table
 from project.data.images import Images
@@ -13,9 +13,9 @@ from project.data.module import ImageData
 from project.data.targets import Classes
 from project.engine.protocols import Spec
 from project.errors import UserError, require, require_none
-from project.files.cache import cache_folder, cached_pixels
-from project.files.folders import Labelled, find_images, read_classes, read_layout, subfolders
-from project.files.labels import read_labels, read_names
+from project.files.cache import cache_folder, cached_photos
+from project.files.folders import Labelled, find_images, nfc, read_classes, read_layout, subfolders
+from project.files.labels import Reading, read_labels, read_names
 from project.files.splits import join_groups
 
 
@@ -30,6 +30,9 @@ class Photos(ImageData):
         label_names: A second table that gives each label a name, for reports.
         group_column: Images that agree in this column, such as a patient's, are never split up.
         image_size: Each image is squeezed to a square of this many pixels.
+        id_column: Which column names the images, if two could.
+        target: class takes each cell as one class, even NA, a score or what looks like a list.
+        keep_split: Use a split that the table gives, by a column or by its train/ and val/ paths.
     """
 
     def __init__(
@@ -41,6 +44,9 @@ class Photos(ImageData):
         label_names: Path | None = None,
         group_column: str | None = None,
         image_size: int = 224,
+        id_column: str | None = None,
+        target: Literal["class"] | None = None,
+        keep_split: bool = True,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -50,15 +56,15 @@ class Photos(ImageData):
             Path(path).absolute() if path else None
             for path in (root, val_root, labels, label_names)
         )
-        self.label_column, self.group_column = label_column, group_column
+        columns = label_column, group_column, id_column
+        self.reading = Reading(*columns, self.encoding, bool(target), bool(label_names), keep_split)
         self.image_size = image_size
 
     def find(self, root: Path) -> tuple[dict[str, Labelled], dict[Path, str]]:
         """The labelled files of each split, and the groups."""
-        if not self.labels:
-            return read_layout(root), {}
-        labelled, groups = read_labels(self.labels, root, self.label_column, self.group_column)
-        return {"train": labelled}, groups
+        return (
+            read_labels(self.labels, root, self.reading) if self.labels else (read_layout(root), {})
+        )
 
     @cached_property
     def found(self) -> dict[str, Images]:
@@ -75,14 +81,16 @@ class Photos(ImageData):
         require_none(sorted(strangers), "These validation classes have no training images:")
         kind, targets = Classes.from_cells(list(files.values()))
         cache = cache_folder(self.root, self.image_size)
-        pixels, digests = cached_pixels(list(files), self.image_size, cache)
+        white = self.spec.white if self.spec else slice(len(splits["train"]))
+        photos = cached_photos(list(files), self.image_size, cache, white)
         everything = Images(
-            pixels,
+            photos,
             targets,
             kind.names,
-            names=[os.path.relpath(path, self.root) for path in files],
-            groups=join_groups(digests, [groups.get(path, path) for path in files]),
-            digests=digests,
+            names=[nfc(os.path.relpath(path, self.root)) for path in files],
+            groups=join_groups(photos.digests, [groups.get(path, path) for path in files]),
+            digests=photos.digests,
+            white=photos.white,
             cache=cache,
         )
         rows = everything.ids.split([len(labelled) for labelled in splits.values()])
@@ -97,13 +105,17 @@ class Photos(ImageData):
         super().restore(replace(spec, file_size=size, shape=shape), seed)
 
     def class_names(self, labels: list[str]) -> list[str]:
-        return read_names(self.label_names, labels) if self.label_names else labels
+        return read_names(self.label_names, labels, self.encoding) if self.label_names else labels
+
+    def file_format(self) -> tuple[int | None, int, bool]:
+        return self.image_size, 3, False
 
     def describe(self) -> None:
         splits = {name: images for name in ("train", "val", "test") if (images := self.split(name))}
         counts = [Counter(images.targets[images.ids].tolist()) for images in splits.values()]
         classes = self.get_spec().classes
         by_class = [[name, *(c[n] for c in counts)] for n, name in enumerate(classes)]
+        by_class[30:] = [[f"{len(classes) - 30:,} more", *[""] * len(splits)]] * (len(classes) > 30)
         say_table([["images", *splits], *by_class, ["all", *map(len, splits.values())]])
 
         copies: dict[str, dict[tuple, str]] = defaultdict(dict)

@@ -1,6 +1,5 @@
 """The loader. It cuts batches from one big tensor, and a resumed run gets exactly the same ones."""
 
-import signal
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,6 +10,7 @@ from torch import Tensor, distributed
 from torch.utils.data import DataLoader, Dataset
 
 from project.engine.protocols import Batch
+from project.engine.workers import shielded
 from project.files.transforms import to_float
 
 
@@ -25,14 +25,9 @@ def mix(*numbers: int) -> int:
     return hash(numbers) % 2**32
 
 
-def ignore_ctrl_c(worker: int) -> None:
-    """A terminal sends it to the workers too, but the step in hand still needs them."""
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-
-
 @dataclass
 class ByImage(Dataset):
-    """Loads one planned batch through the user's code, here or in a DataLoader's worker."""
+    """Loads one planned batch, here or in a DataLoader's worker."""
 
     load: Callable[[Tensor, int], Tensor]
 
@@ -73,8 +68,9 @@ class Batches:
             loaded: Iterator = (inputs.index_select(0, ids) for ids in rows)
         else:
             planned = list(zip(plan, seeds, strict=True))
-            workers: dict = {"num_workers": self.workers, "worker_init_fn": ignore_ctrl_c}
-            loaded = iter(DataLoader(inputs, None, sampler=planned, **workers))
+            loaded = iter(
+                shielded(DataLoader(inputs, None, sampler=planned, num_workers=self.workers))
+            )
         for images, ids in zip(loaded, placed, strict=True):
             if self.device.type == "cuda" and images.is_cpu:
                 images = images.pin_memory().to(self.device, non_blocking=True)  # only queued

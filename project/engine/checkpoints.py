@@ -6,7 +6,11 @@ from typing import Any
 from lightning import Trainer
 
 from project.engine.history import History, Late
+from project.engine.job import Job
+from project.engine.loaders import fingerprint_of
+from project.engine.protocols import ImageSource
 from project.engine.saved import FORMAT, SafeFiles, Saved
+from project.errors import require
 from project.files.disk import write
 
 
@@ -16,12 +20,12 @@ class Checkpoints(Late):
     HOLD_SECONDS = 30
 
     def __init__(
-        self, history: History, save: str | int, description: dict[str, Any], start: Saved | None
+        self, history: History, save: str | int, description: dict[str, Any], job: Job
     ) -> None:
-        self.history, self.description, self.start = history, description, start
+        self.history, self.description, self.job, self.start = history, description, job, job.saved
         self.enabled = save != "none"
         self.every = save if isinstance(save, int) else int(save == "every")
-        self.files = SafeFiles(start)
+        self.files = SafeFiles(job.saved)
 
     def on_fit_start(self, trainer: Trainer, task: Any) -> None:
         self.folder = self.history.folder.path / "checkpoints"
@@ -36,6 +40,10 @@ class Checkpoints(Late):
 
     def on_train_start(self, trainer: Trainer, task: Any) -> None:
         self.written_at, self.best = time.monotonic(), self.history.best
+        if trainer.enable_validation and not isinstance(self.job.data, ImageSource):
+            theirs = fingerprint_of(trainer.fit_loop.epoch_loop.val_loop._data_source)
+            require_same_basis(self.job, theirs)  # only now is the user's data set up
+            self.description["data"]["fingerprint"] |= theirs
 
     def on_validation_end(self, trainer: Trainer, task: Any) -> None:
         if not trainer.sanity_checking:
@@ -79,3 +87,10 @@ class Checkpoints(Late):
 
     def on_save_checkpoint(self, trainer: Trainer, task: Any, checkpoint: dict) -> None:
         checkpoint |= {"format_version": FORMAT, **self.description}
+
+
+def require_same_basis(job: Job, fingerprint: dict[str, str]) -> None:
+    changes = job.changes(fingerprint)
+    what = "settings of validation" if changes == ["scoring"] else "images, labels or split"
+    remedy = "so its scores would no longer be honest. Start a new run."
+    require(not changes, f"The {what} have changed since this checkpoint, {remedy}")

@@ -1,7 +1,5 @@
 """Scoring a trained model."""
 
-import statistics
-from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -11,13 +9,13 @@ from lightning import Trainer
 from lightning.pytorch.callbacks import LambdaCallback
 from lightning.pytorch.utilities.model_helpers import is_overridden
 
-from project.console import say, say_table, short
+from project.console import say
 from project.engine import fitting, runs
 from project.engine.folder import RunFolder, RunLogger, tensorboard_writers
 from project.engine.job import Job
-from project.engine.loaders import Peek
+from project.engine.loaders import Peek, fingerprint_of
 from project.engine.means import Row, one_name_each
-from project.engine.pictures import publish
+from project.engine.pictures import publish_png
 from project.engine.protocols import Batch, ImageSource, ImageTask
 from project.engine.trainer import make_trainer
 from project.errors import require
@@ -26,7 +24,7 @@ from project.reports import style
 
 
 def evaluate(job: Job, split: str, place: Path | None = None) -> tuple[Row, Path]:
-    """Score "val" or "test". The results and pictures are added to the run's folder."""
+    """Score "val" or "test". The results go to the file that is returned, in the run's folder."""
     task, saved, step = job.task, job.saved, "test_step" if split == "test" else "validation_step"
     require(is_overridden(step, task), f"Add a {step} to {type(task).__name__}.")
     remedy = "To score a folder of class folders, use test --input FOLDER."
@@ -34,8 +32,6 @@ def evaluate(job: Job, split: str, place: Path | None = None) -> tuple[Row, Path
         remedy = f"Give it a {split}_dataloader."
     require(fitting.has(job, split), f"This run's data has no labelled {split} images. {remedy}")
     require(job.flags.get(f"limit_{split}_batches") != 0, f"--trainer.limit_{split}_batches is 0.")
-    if changed := split == "val" and job.has_changed_data():
-        say("The data or its split has changed: the model may have trained on these images.")
 
     folder = RunFolder(job.parent, place or (saved.run if saved else None))
     as_a_peek = LambdaCallback(setup=lambda *_, **stage: torch.default_generator.manual_seed(0))
@@ -52,21 +48,56 @@ def evaluate(job: Job, split: str, place: Path | None = None) -> tuple[Row, Path
         require(results, "This run was trained with your own loss. Pass it to load again.")
     require(results, f"{type(task).__name__}.{step} logs nothing. Add self.log(NAME, value).")
 
+    conditions = conditions_of(job, trainer, split)
+    label, step = runs.label_for(conditions), saved.step if saved else 0
+    name = f"results_{label}" if label else "results"
     if trainer.is_global_zero:
-        name, writers = "results", tensorboard_writers(trainer)
-        if saved and (changed or not runs.stands_for_its_run(saved)):
-            name = f"results_{saved.path.stem}"  # these must not pass for the run's figures
-        runs.add_results(folder.path, results, split, name)
-        for writer in writers if split == "test" and name == "results" else []:  # val is a curve
-            for metric, value in results.items():
-                writer.add_scalar(metric, value, saved.step if saved else 0)
+        runs.add_results(
+            folder.path, results | ({"measured_on": conditions} if label else {}), split, name
+        )
+        writers = tensorboard_writers(trainer)
+        for writer in writers if split == "test" and not label else []:  # val is a curve already
+            for metric, value in a_screenful(results):
+                writer.add_scalar(metric, value, step)
         if job.options.pictures and isinstance(task, ImageTask) and task.tally.scores:
             with style.applied():
                 figures = task.draw_scores(*images_by_id(job, trainer, split))
-                publish(figures, folder.path, writers, saved.step if saved else 0)
+                for title, png in ((title, style.to_png(f)) for title, f in figures.items()):
+                    publish_png(
+                        f"{split}_{label}".strip("_") + f"/{title}",
+                        png,
+                        folder.path,
+                        writers if label else [],
+                        step,
+                    )
+                    if not label:  # the latest plain pictures also lie on top
+                        publish_png(title, png, folder.path, writers, step)
         for logger in trainer.loggers:
             logger.finalize("success")
-    return results, folder.path
+    return results, folder.path / f"{name}.json"
+
+
+def conditions_of(job: Job, trainer: Trainer, split: str) -> dict[str, Any]:
+    """How this score differs from the run's plain one, whose results it must not replace."""
+    conditions, is_ours = dict(job.measured_on), isinstance(job.data, ImageSource)
+    if "data" in conditions:  # given from Python, so it is known by its content alone
+        loader = trainer.test_loop._data_source
+        images = job.data.images("test") if is_ours else None
+        conditions["data"] = (
+            images.listing() + images.content() if images else fingerprint_of(loader)
+        )
+    if job.saved and not runs.stands_for_its_run(job.saved):
+        conditions["checkpoint"] = job.saved.path.stem
+    if split == "val" and job.saved:
+        now = (
+            job.data.fingerprint()
+            if is_ours
+            else fingerprint_of(trainer.validate_loop._data_source)
+        )
+        if job.changes(now):
+            say("The data or its split has changed: the model may have trained on these images.")
+            conditions["changed_data"] = now.get("val", "") + now["val_pixels"]
+    return conditions
 
 
 def images_by_id(job: Job, trainer: Trainer, split: str) -> tuple[Any, list[str]]:
@@ -79,15 +110,8 @@ def images_by_id(job: Job, trainer: Trainer, split: str) -> tuple[Any, list[str]
     return Peek(loader, job.data).fetch, []
 
 
-def evaluate_and_print(jobs: Iterable[Job], split: str) -> None:
-    """Each model is scored on its own. Several are followed by their mean."""
-    everything = []
-    for job in jobs:
-        results, folder = evaluate(job, split)
-        everything.append(results)
-        say_table(sorted(results.items(), key=lambda item: item[0].count("/") > 1))
-        say(f"Results are in {short(folder)}\n")
-    if len(everything) > 1:
-        shared = [n for n in everything[0] if n.count("/") < 2 and all(n in e for e in everything)]
-        say(f"Mean of the {len(everything)} models:")
-        say_table((name, statistics.mean(each[name] for each in everything)) for name in shared)
+def a_screenful(results: Row) -> list[tuple[str, float]]:
+    """The overall figures, then those of single classes: of very many, the lowest."""
+    by_class = [item for item in results.items() if item[0].count("/") > 1]
+    lowest = sorted(by_class, key=lambda item: item[1])[:20] if len(by_class) > 30 else by_class
+    return [item for item in results.items() if item[0].count("/") <= 1] + lowest

@@ -3,6 +3,7 @@
 import copy
 import inspect
 import json
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import fields
 from pathlib import Path
@@ -19,8 +20,9 @@ from project.engine import loaders, recipes, schedulers
 from project.engine.job import Job, Options
 from project.engine.parser import Parser, raise_user_error_in
 from project.engine.protocols import Downloads, ImageSource, ImageTask, Spec
+from project.engine.recipes import flattened
 from project.engine.saved import Saved, is_run_checkpoint, read_file
-from project.engine.stored import stored_layer
+from project.engine.stored import relocated, stored_layer
 from project.errors import require
 
 SIZES = {"num_classes", "channels", "image_size"}
@@ -30,6 +32,8 @@ FILLED = {
     "model": SIZES | {"net", "spec", "optimizer", "lr_scheduler", "tta"},
     "lr_scheduler": {"monitor"},
 }
+MEASURED = r"tta|model\.|net\.|data\.(?!batch_size|num_workers|encoding|keep_split)"
+MEASURED += r"|trainer\.(limit_(val|test)|fast_dev_run|overfit|precision)"
 
 
 class Experiment(cli.LightningCLI):
@@ -67,6 +71,8 @@ class Experiment(cli.LightningCLI):
         parser.add_argument("--optimizer", type=cli.OptimizerCallable | None, help="Or Muon.")
         parser.add_argument("--lr_scheduler", type=cli.LRSchedulerCallable | None)
         for action in parser._actions:
+            if action.dest in ("trainer.accelerator", "trainer.strategy"):
+                action._enable_path = False  # type: ignore[attr-defined]  # "auto" is not a file
             if action.dest in FILLED:  # so that the parser does not insist on them
                 action.sub_add_kwargs["linked_targets"] = set(FILLED[action.dest])  # type: ignore[attr-defined]
 
@@ -122,7 +128,28 @@ class Experiment(cli.LightningCLI):
         if self.saved:
             self.saved.load_into(task, before_setup=True)
         flags, config = dict(self._build("trainer")), json.loads(self.dump("json"))
-        return Job(task, data, spec, options, flags, config, self.dump(), self.saved)
+        job = Job(task, data, spec, options, flags, config, self.dump(), self.saved)
+        job.measured_on = self._departures(flattened(config))
+        return job
+
+    def _departures(self, settings: dict[str, Any]) -> dict[str, Any]:
+        """The settings that bear on a score, and that the user has changed from the checkpoint's."""
+        if not self.saved:
+            return {}
+        stored = flattened(relocated(self.saved))
+        keys = {
+            key
+            for key in settings
+            for named in self.users_keys
+            if f"{key}.".startswith(f"{named}.")
+        }
+        changed = {
+            k: settings[k] for k in sorted(keys) if (stored.get(k) or None) != (settings[k] or None)
+        }
+        weights = Path(changed.pop("net.weights", None) or "").name
+        is_stored = weights in ("", Path(stored.get("net.weights") or "").name)
+        require(is_stored, "A checkpoint has its own weights. --net.weights is for a new run.")
+        return {key: value for key, value in changed.items() if re.match(MEASURED, key)}
 
     def _spec(self, data: Any, given: Spec | None) -> Spec | None:
         stored = self.saved and self.saved.content["spec"]

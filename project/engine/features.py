@@ -1,16 +1,17 @@
 """A frozen body's features take the images' place, and are kept between runs."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 from weakref import WeakKeyDictionary
 
+import numpy as np
 import torch
 from lightning import Trainer
 from torch import Tensor
 
 from project.console import progress_bar
 from project.engine.protocols import Freezable, ImageSource, ImageTask
-from project.files.features import remembered
+from project.files.store import stored_rows
 
 IN_HAND: WeakKeyDictionary[Trainer, dict[str, Tensor]] = WeakKeyDictionary()
 
@@ -37,18 +38,24 @@ def of_view(trainer: Trainer, data: Any, split: str, views: Callable, number: in
     task: Any = trainer.lightning_module
     images, size = data.images(split), 8 if task.device.type == "cpu" else 128  # 8 fit its cache
 
-    def compute(ids: Tensor) -> Any:
-        with progress_bar("Computing features", len(ids), "image") as bar:
-            for part in ids.split(size):
-                yield part, encode(trainer, views(data.fetch(split, part).images)[number]).cpu()
+    def compute(positions: list[int]) -> Iterator[tuple[int, bytes]]:
+        with progress_bar("Computing features", len(positions), "image") as bar:
+            for part in torch.tensor(positions).split(size):
+                rows = encode(trainer, views(data.fetch(split, images.ids[part]).images)[number])
+                yield from zip(
+                    part.tolist(), map(np.ndarray.tobytes, rows.cpu().numpy()), strict=True
+                )
                 bar.update(len(part))
 
     if images.cache is None or data.transforms(split):  # a key cannot describe the user's code
-        rows = torch.cat([rows for _, rows in compute(images.ids)])
+        computed = bytearray().join(row for _, row in compute(list(range(len(images)))))
+        rows = torch.frombuffer(computed, dtype=torch.float32).view(len(images), -1)
     else:
         view = f"{views.__qualname__}{number}" if number else "plain"
-        key = f"{task.net.features_key()}-{task.device.type}-{trainer.precision}-{view}"
-        rows = remembered(images.cache / f"features-{key}.pt", images.digests, images.ids, compute)
+        name = f"{task.net.features_key()}-{task.device.type}-{trainer.precision}-{images.white}"
+        keys = [images.digests[row] for row in images.ids.tolist()]
+        table, places = stored_rows(images.cache / f"features-{name}-{view}", keys, compute)
+        rows = table[places].view(torch.float32)
     return rows.new_zeros(len(images.targets), rows.shape[1]).index_copy_(0, images.ids, rows)
 
 

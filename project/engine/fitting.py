@@ -8,11 +8,13 @@ from pathlib import Path
 from typing import Any
 
 from lightning import Callback
+from lightning.pytorch import callbacks as stock
 from lightning.pytorch.utilities.model_helpers import is_overridden
+from torch import nn
 
 from project import PACKAGE
 from project.engine import hardware, runs
-from project.engine.checkpoints import Checkpoints
+from project.engine.checkpoints import Checkpoints, require_same_basis
 from project.engine.folder import RunFolder, RunLogger
 from project.engine.history import History
 from project.engine.job import Job
@@ -24,6 +26,16 @@ from project.engine.ranking import Ranking
 from project.engine.stopping import EarlyStop, Interruptions
 from project.engine.trainer import make_trainer
 from project.errors import require
+from project.files.transforms import as_list
+
+# Their results would be missing from the checkpoints, or could not be resumed.
+REFUSED = {
+    stock.StochasticWeightAveraging: "WeightAveraging and EMAWeightAveraging can.",
+    stock.LearningRateFinder: "Use the command lr_find.",
+    stock.BatchSizeFinder: "Set --data.batch_size.",
+    stock.ModelPruning: "Prune the trained net instead.",
+    stock.OnExceptionCheckpoint: "last.ckpt is kept up to date without it.",
+}
 
 
 def fit(
@@ -45,7 +57,7 @@ def fit(
 
     folder = RunFolder(job.parent, place, job.config_text, hyperparameters(job, hparams or {}))
     history = History(folder, Ranking(task, options), flags.get("log_every_n_steps"))
-    checkpoints = Checkpoints(history, save, description(job), saved)
+    checkpoints = Checkpoints(history, save, description(job), job)
     callbacks: list[Callback] = [
         folder,
         history.means,
@@ -87,6 +99,13 @@ def check_settings(job: Job) -> None:
         require(job.flags.get(name) != 0, f"With --trainer.{name} 0 there is nothing to train.")
     accumulation = job.flags.get("accumulate_grad_batches", 1)
     require(accumulation > 0, "--trainer.accumulate_grad_batches must be 1 or more.")
+    for callback in as_list(job.flags.get("callbacks")):
+        for kind, instead in REFUSED.items():
+            require(not isinstance(callback, kind), f"{kind.__name__} cannot run here. {instead}")
+    norms = [type(m) for m in job.task.modules() if isinstance(m, nn.modules.batchnorm._BatchNorm)]
+    own = [kind.__name__ for kind in norms if kind.forward is not nn.BatchNorm2d.forward]
+    own = [name for name in own if name != "SyncBatchNorm"] if job.flags["sync_batchnorm"] else []
+    require(not own, f"--trainer.sync_batchnorm would change what {own and own[0]} computes.")
     if not job.saved:
         return
     epochs, done = job.flags.get("max_epochs") or 0, len(job.saved.history["rows"])
@@ -95,11 +114,7 @@ def check_settings(job: Job) -> None:
         both = [config.get(part) or {} for config in (job.config, job.saved.content["config"])]
         kinds = {each.get("class_path", "").rpartition(".")[2] for each in both}
         require(len(kinds) == 1, f"A resume cannot change the {part}.")
-    require(
-        not job.has_changed_data(),
-        "The images, labels or split have changed since this checkpoint, so its scores would no "
-        "longer be honest. Start a new run.",
-    )
+    require_same_basis(job, job.fingerprint())
 
 
 def description(job: Job) -> dict[str, Any]:

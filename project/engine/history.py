@@ -13,6 +13,7 @@ from project.engine.folder import RunFolder
 from project.engine.means import Means, Row, logged
 from project.engine.ranking import Ranking
 from project.errors import UserError
+from project.files.disk import suppress_if_in_use
 from project.reports.tables import inert, write_csv
 
 Late = Checkpoint  # Lightning calls these callbacks after the module's hooks, when all is logged
@@ -107,7 +108,8 @@ class History(Late):
         if trainer.is_global_zero:
             names = sorted({n: 0 for row in self.rows for n in row}, key=lambda n: n == "elapsed")
             cells = [[row.get(name, "") for name in names] for row in self.rows]
-            write_csv(self.folder.path / "metrics.csv", [list(map(inert, names)), *cells])
+            with suppress_if_in_use():
+                write_csv(self.folder.path / "metrics.csv", [list(map(inert, names)), *cells])
             runs.write_results(self.folder.path, (self.validated and self.best) or self.rows[-1])
 
     def on_save_checkpoint(self, trainer: Trainer, task: Any, checkpoint: dict) -> None:

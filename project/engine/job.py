@@ -1,3 +1,5 @@
+import json
+import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
@@ -5,8 +7,12 @@ from typing import Any, Literal
 from lightning.pytorch.utilities.model_helpers import is_overridden
 
 from project.engine.protocols import ImageSource, ImageTask, Spec
+from project.engine.recipes import flattened
 from project.engine.saved import Saved
 from project.errors import require
+
+# Settings that change what a validation score means.
+SCORING = r"tta|data\.(image_size|transform)|model\.(criterion|label_smoothing)|trainer\.limit_val"
 
 
 @dataclass
@@ -56,6 +62,7 @@ class Job:
     saved: Saved | None = None  # the checkpoint that it starts from
     own_criterion: bool = False  # a Python caller's, which no checkpoint can hold
     file_transform: list = field(default_factory=list)  # likewise
+    measured_on: dict[str, Any] = field(default_factory=dict)  # where it departs from its run
 
     @property
     def parent(self) -> Path:
@@ -69,9 +76,18 @@ class Job:
         return None if is_done or not self.saved else self.saved.path
 
     def fingerprint(self) -> dict[str, str]:
-        return self.data.fingerprint() if isinstance(self.data, ImageSource) else {}
+        """All that a validation score rests on, besides the weights."""
+        settings = {k: v for k, v in flattened(self.config).items() if re.match(SCORING, k) and v}
+        data = self.data.fingerprint() if isinstance(self.data, ImageSource) else {}
+        return data | {"scoring": json.dumps(settings, sort_keys=True)}
 
-    def has_changed_data(self) -> bool:
-        """Since its checkpoint was saved."""
+    def starting_point(self) -> dict[str, str]:
+        """The fingerprint, with that of --net.weights: the same path may come to hold others."""
+        if not flattened(self.config).get("net.weights"):
+            return self.fingerprint()
+        return self.fingerprint() | {"weights": self.task.net.features_key()}
+
+    def changes(self, fingerprint: dict[str, str]) -> list[str]:
+        """The parts that differ from those in its checkpoint."""
         before = self.saved.content["data"]["fingerprint"] if self.saved else {}
-        return bool(before) and not before.items() <= self.fingerprint().items()
+        return [part for part in before.keys() & fingerprint if before[part] != fingerprint[part]]

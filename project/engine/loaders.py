@@ -10,12 +10,13 @@ import torch
 from lightning import LightningDataModule, Trainer
 from lightning.pytorch.utilities.model_helpers import is_overridden
 from torch import Tensor
-from torch.utils.data import DataLoader, Subset
+from torch.utils._pytree import tree_leaves
+from torch.utils.data import DataLoader, IterableDataset, Subset
 from torchvision.datasets import VisionDataset
 
 from project.engine.protocols import Batch, Spec
 from project.errors import require, require_none
-from project.files.transforms import as_list, is_random, seeded, to_float
+from project.files.transforms import as_list, digest_of, is_random, seeded, to_float
 
 
 class Loaders(LightningDataModule):
@@ -127,3 +128,11 @@ def file_transform_of(data: Any) -> list[Callable]:
     if isinstance(dataset, VisionDataset) and not is_random(partial(dataset.__getitem__, 0)):
         return as_list(dataset.transform)
     return []
+
+
+def fingerprint_of(source: Any) -> dict[str, str]:
+    """Of the user's validation data. `source` is the Trainer's record of where it comes from."""
+    loaders = tree_leaves(source.dataloader()) if source.is_defined() else []
+    datasets = [each.dataset for each in loaders if isinstance(each, DataLoader)]
+    digests = [digest_of(d, range(len(d))) for d in datasets if not isinstance(d, IterableDataset)]  # type: ignore[arg-type]
+    return {"val_pixels": " ".join(digests)} if digests else {}

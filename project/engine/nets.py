@@ -31,7 +31,7 @@ class NetCare(Callback):
     def try_out(self, task: Any, fastest: bool = True) -> None:
         """channels_last is much faster, but breaks .view(). ImageNet's nets need grey made RGB."""
         convolutions = [module for module in task.modules() if isinstance(module, nn.Conv2d)]
-        images = torch.zeros(2, *task.spec.shape, device=next(task.parameters()).device)
+        images = torch.zeros(2, *task.spec.shape, device=home_of(task))
         layouts = [torch.channels_last] * fastest + [torch.contiguous_format]
         with evaluating(task):
             if any(map(nn.parameter.is_lazy, task.parameters())):
@@ -49,8 +49,7 @@ class NetCare(Callback):
         if isinstance(data, ImageSource) and not task.spec.shape:
             task.spec = data.get_spec()
         if stage == "fit" and isinstance(task.net, Calibrated) and not self.is_trained:
-            device = next(task.parameters()).device
-            task.net.calibrate(training_sample(trainer, 1000).images.to(device))
+            task.net.calibrate(training_sample(trainer, 1000).images.to(home_of(task)))
             self.is_trained = True
         if task.spec.shape:
             self.try_out(task)
@@ -73,6 +72,11 @@ class NetCare(Callback):
 
     def on_save_checkpoint(self, trainer: Trainer, task: Any, checkpoint: dict) -> None:
         checkpoint["spec"] = asdict(task.spec)
+
+
+def home_of(task: nn.Module) -> torch.device:
+    """During setup, task.device already names the one that it will be moved to."""
+    return next(task.parameters(), torch.empty(0)).device
 
 
 def mark_as_trained(task: Any, unmatched_keys: Any) -> None:

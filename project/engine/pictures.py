@@ -19,7 +19,7 @@ from project.engine.history import History, Late
 from project.engine.nets import evaluating, training_sample
 from project.engine.protocols import ImageTask
 from project.errors import first_line
-from project.files.disk import write
+from project.files.disk import suppress_if_in_use, write
 from project.reports import curves, style
 
 
@@ -29,7 +29,8 @@ def publish(figures: dict[str, Figure], folder: Path, writers: list[Any], step: 
 
 
 def publish_png(name: str, png: bytes, folder: Path, writers: list[Any], step: int) -> None:
-    write(folder / "report" / f"{name}.png", png)
+    with suppress_if_in_use():
+        write(folder / "report" / f"{name}.png", png)
     width, height = Image.open(io.BytesIO(png)).size
     image = Summary.Image(height=height, width=width, colorspace=3, encoded_image_string=png)
     for writer in writers:

@@ -1,5 +1,6 @@
 """A task's outputs for the "predict" split, kept on the disk so that memory does not grow."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from torch import Tensor
 from project.console import progress_bar
 from project.engine.job import Job
 from project.engine.trainer import make_trainer
+from project.errors import require
 from project.files.cache import scratch_array
 
 
@@ -42,8 +44,9 @@ class Outputs(Callback):
 def outputs_of(job: Job) -> Tensor:
     """One row for each image, in the order of their ids."""
     outputs = Outputs()
-    job.flags = job.flags | {"limit_predict_batches": None, "fast_dev_run": False, "logger": False}
-    trainer = make_trainer(job, [outputs], logger=False)
+    is_partial = job.flags["limit_predict_batches"] is not None or job.flags["fast_dev_run"]
+    require(not is_partial, "Every image gets a prediction. To try a few, give a smaller --input.")
+    trainer = make_trainer(replace(job, flags=job.flags | {"logger": False}), [outputs], False)
     trainer.predict(
         job.task, datamodule=job.data, return_predictions=False, ckpt_path=job.ckpt_path
     )

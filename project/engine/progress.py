@@ -1,5 +1,6 @@
 """What a fit prints: the setting, the net, a bar, and one row for each epoch."""
 
+import shutil
 from typing import Any
 
 import torch
@@ -27,6 +28,8 @@ class Progress(Late):
         epochs = "no limit on" if trainer.max_epochs == -1 else trainer.max_epochs
         size = f"batch size {data.batch_size}, " if isinstance(data, ImageSource) else ""
         say(f"Training on {count}{name}, precision {trainer.precision}, {size}{epochs} epoch(s)\n")
+        if torch.version.cuda is None and device.type == "cpu" and shutil.which("nvidia-smi"):
+            say("This torch has no CUDA. For your GPU, install the one from pytorch.org.\n")
         if self.show_summary:
             net = task.net if isinstance(task, ImageTask) else task
             parts = [*list(net.named_children())[:20], ("all", net)]

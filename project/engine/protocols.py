@@ -25,6 +25,7 @@ class Spec:
     file_channels: int = 3
     own_preprocessing: bool = True  # the user's code made the tensors, so files need its transform
     target_size: int = 1  # numbers in each target, when there are no classes
+    white: int = 65535  # in image files of 16 bits
 
 
 @dataclass

@@ -2,7 +2,10 @@
 
 import itertools
 import json
+import re
+import zlib
 from pathlib import Path
+from typing import Any
 
 import yaml
 
@@ -13,6 +16,7 @@ from project.errors import require
 from project.files.disk import write, writing
 
 OUT_OF_FOLD = "oof.csv"  # a crossval writes it last, so it marks a whole one
+NEWER = ("_fingerprint", ".encoding", ".target", ".keep_split")  # which older folders lack
 
 
 def new_folder(parent: Path, kind: str = "version") -> Path:
@@ -31,11 +35,11 @@ def new_folder(parent: Path, kind: str = "version") -> Path:
 def folder_for(parent: Path, kind: str, settings: str, fingerprint: dict[str, str]) -> Path:
     """The folder that was started with these very settings and data, or else a new one."""
     keys = {"train": "data_fingerprint"}
-    settings += "".join(f"{keys.get(k, f'{k}_fingerprint')}: {v}\n" for k, v in fingerprint.items())
+    settings += yaml.safe_dump({keys.get(k, f"{k}_fingerprint"): v for k, v in fingerprint.items()})
     now = flattened(yaml.safe_load(settings))
     for path in sorted(parent.glob(f"{kind}_*/settings.txt")):
         before = flattened(yaml.safe_load(path.read_bytes()))
-        added = [now[key] for key in now.keys() - before if not key.endswith("_fingerprint")]
+        added = [now[key] for key in now.keys() - before if not key.endswith(NEWER)]
         if before.items() <= now.items() and not any(added):  # a newer release has more settings
             say(f"Continuing {short(path.parent)}")
             return path.parent
@@ -46,8 +50,9 @@ def folder_for(parent: Path, kind: str, settings: str, fingerprint: dict[str, st
 
 def newest_run(root: Path) -> Path:
     marks = [*root.glob("*/version_*/config.yaml"), *root.glob(f"*/crossval_*/{OUT_OF_FOLD}")]
+    marks = [m for m in marks if m.name == OUT_OF_FOLD or any(m.parent.glob("checkpoints/*.ckpt"))]
     remedy = f"Name one with --ckpt_path, or train one: {shell_line('fit')}"
-    require(marks, f"There is no run in {root}. {remedy}")
+    require(marks, f"There is no run in {root} that has a checkpoint. {remedy}")
     run = max(marks, key=lambda path: path.stat().st_mtime_ns).parent
     say(f"Using the newest run, {short(run)}")
     return run
@@ -89,7 +94,19 @@ def stands_for_its_run(saved: Saved) -> bool:
     return not (saved.run and others) or open_run(saved.run)[0].step == saved.step
 
 
-def add_results(folder: Path, results: dict[str, float], split: str, name: str) -> None:
+def label_for(conditions: dict[str, Any]) -> str:
+    """A short name that is the same for the same conditions, such as tta or input_3fa2c1."""
+    words = [
+        value if key == "checkpoint" else key.split(".")[-1] for key, value in conditions.items()
+    ]
+    details = [
+        item for item in conditions.items() if item[0] != "checkpoint" and item[1] is not True
+    ]
+    digest = [f"{zlib.crc32(repr(details).encode()):08x}"] if details else []
+    return "_".join([re.sub(r"\W", "_", "_".join(words))[:60], *digest])
+
+
+def add_results(folder: Path, results: dict[str, Any], split: str, name: str) -> None:
     """They take the place of all earlier figures of the same split."""
     kept = {k: v for k, v in read_results(folder, name).items() if not k.startswith(f"{split}/")}
     write_results(folder, kept | results, name)

@@ -91,6 +91,9 @@ def from_format_1(content: dict[str, Any]) -> dict[str, Any]:
     fingerprint = content["data"]["fingerprint"]
     content["data"]["fingerprint"] = {"train": fingerprint} if fingerprint else {}
     content["loops"]["fit_loop"]["epoch_loop.state_dict"]["_batches_that_stepped"] = step
+    data = (content["config"].get("data") or {}).get("init_args", {})
+    if data.get("labels"):  # as tables were read then
+        data |= {"encoding": "cp932", "target": "class", "keep_split": False}
     content["position"] = {"batches": content.pop("batches_per_epoch"), "settings": None}
     return content
 

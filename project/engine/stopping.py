@@ -4,15 +4,19 @@ import signal
 import threading
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
 from lightning import Trainer
+from torch.utils._pytree import tree_map_only
+from torch.utils.data import DataLoader
 
 from project.console import say
 from project.engine.checkpoints import Checkpoints
 from project.engine.history import History, Late, ends_epoch
 from project.engine.means import ends_step
+from project.engine.workers import shielded
 from project.errors import Stopped
 
 
@@ -24,6 +28,11 @@ class Interruptions(Late):
     def __init__(self, checkpoints: Checkpoints, resume_hint: Callable[[], str]) -> None:
         self.checkpoints, self.resume_hint = checkpoints, resume_hint
         self.received, self.received_at = 0, 0.0
+
+    def on_fit_start(self, trainer: Trainer, task: Any) -> None:
+        for loop in (trainer.fit_loop, trainer.fit_loop.epoch_loop.val_loop):
+            source: Any = loop._data_source
+            source.dataloader = partial(with_shielded_workers, source.dataloader)
 
     def on_train_start(self, trainer: Trainer, task: Any) -> None:
         if threading.current_thread() is threading.main_thread():
@@ -69,6 +78,12 @@ class Interruptions(Late):
         if number:
             advice = self.resume_hint() if self.checkpoints.enabled else "Saving is turned off."
             raise Stopped(f"Stopped by {signal.Signals(number).name}. {advice}", number)
+
+
+def with_shielded_workers(make_loaders: Callable) -> Any:
+    loaders = make_loaders()
+    tree_map_only(DataLoader, shielded, getattr(loaders, "flattened", loaders))
+    return loaders
 
 
 class EarlyStop(Late):

@@ -41,7 +41,14 @@ ROLES: dict[str, Role] = {
     "logger": (Logger, (f"{LOGGERS}csv_logs.", f"{LOGGERS}tensorboard.")),
     **dict.fromkeys(("transform", "train_transform", "file_transform", "transforms"), TRANSFORM),
 }
-WORDS = r"auto|cpu|gpu|cuda|mps|ddp(_find_unused_parameters_\w+)?|torch\.(b?float|u?int)\d+"
+# The only text that these arguments may hold, as their types would let it name code.
+WORDS = {
+    "accelerator": "auto|cpu|gpu|cuda|mps",
+    "strategy": "auto|ddp(_find_unused_parameters_(true|false))?",
+    "dtype": r"torch\.(b?float|u?int)\d+",
+    "backbone": "[^:]+",  # after a colon, timm would read a folder or a repository
+    **dict.fromkeys(("devices", "max_time", "val_check_interval"), r"auto|[\d,:]+"),
+}
 HARDWARE = {"accelerator", "devices", "num_nodes", "strategy", "precision", "sync_batchnorm"}
 PLACES = {"default_root_dir", "profiler", "plugins", "model_registry"}
 PLACES |= {"save_dir", "dirpath", "filename", "name", "version", "sub_dir"}
@@ -49,11 +56,11 @@ PLACES |= {"save_dir", "dirpath", "filename", "name", "version", "sub_dir"}
 
 def stored_layer(saved: Saved, above: list[dict], named: set[str], resuming: bool) -> dict:
     """The first layer. Code from outside the template is left for the user to name again."""
-    config = apply_to_collection(saved.content["config"], str, moved, saved.content["origin"])
     known = {*PARTS, "trainer", "seed_everything", *(field.name for field in fields(Options))}
-    layer = {key: value for key, value in config.items() if key in known}
+    layer = {key: value for key, value in relocated(saved).items() if key in known}
     layer["name"] = re.sub(r"[^\w-]", "_", str(layer.get("name")))
     layer["trainer"] = trainer = placeless(layer["trainer"], saved.run or Path("runs"))
+    trainer.pop("limit_predict_batches", None)
     same_hardware = saved.content["origin"]["machine"] == hardware.describe_machine()
     in_cluster = {"WORLD_SIZE", "SLURM_NTASKS"} & os.environ.keys()
     if not (resuming and same_hardware and (trainer.get("num_nodes") == 1 or in_cluster)):
@@ -104,12 +111,15 @@ def misfits(arguments: dict, kind: Any) -> list[str]:
     for maker in [c.__init__ for c in kind.__mro__[::-1]] if isinstance(kind, type) else [kind]:  # type: ignore[misc]
         with suppress(NameError):  # without its types, no text passes
             hints |= typing.get_type_hints(maker)
-    return [
-        name
-        for name, value in arguments.items()
-        if not (str(name).isidentifier() and fits(value, hints.get(name), ROLES.get(name)))
-        or (name == "backbone" and ":" in str(value))  # timm would read a folder or a repository
-    ]
+
+    def is_fine(name: Any, value: Any) -> bool:
+        if name in WORDS and isinstance(value, str):
+            return bool(re.fullmatch(WORDS[name], value))
+        return bool(re.fullmatch(r"[a-z]\w*", str(name))) and fits(
+            value, hints.get(name), ROLES.get(name)
+        )
+
+    return [name for name, value in arguments.items() if not is_fine(name, value)]
 
 
 def fits(value: Any, hint: Any, role: Role | None) -> bool:
@@ -131,7 +141,7 @@ def fits(value: Any, hint: Any, role: Role | None) -> bool:
     choices += [c.name for o in options if isinstance(o, enum.EnumType) for c in o]  # type: ignore[var-annotated]
     is_text = any(option in (str, Path) for option in options)
     may_be_code = any(map(is_code, options))
-    return value in choices or bool(re.fullmatch(WORDS, value)) or (is_text and not may_be_code)
+    return value in choices or (is_text and not may_be_code)
 
 
 def is_code(hint: Any) -> bool:
@@ -166,6 +176,10 @@ def placeless(value: Any, run: Path) -> Any:
         return value
     kept = {key: placeless(item, run) for key, item in value.items() if key not in PLACES}
     return kept | {key: str(run) for key in value.keys() & {"save_dir", "dirpath"}}
+
+
+def relocated(saved: Saved) -> dict[str, Any]:
+    return apply_to_collection(saved.content["config"], str, moved, saved.content["origin"])
 
 
 def moved(text: str, origin: dict[str, str]) -> str:

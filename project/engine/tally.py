@@ -28,10 +28,7 @@ class Tally:
         if self.numbers is not None:
             batch = batch._replace(targets=self.numbers.to(task.device)[batch.targets])
         ids = self._ids(loader, batch_idx, len(batch.images))
-        scores = {n: s.expand(len(ids)) if s.ndim == 0 else s for n, s in task.score(batch).items()}
-        # Copies, since a view would keep all of a batch's outputs alive.
-        kept = {n: (s.float() if s.is_floating_point() else s).clone() for n, s in scores.items()}
-        self.parts.append({"id": ids} | kept)
+        self.parts.append({"id": ids} | per_image(task.score(batch), len(ids)))
 
     def _ids(self, loader: Any, batch_idx: int, count: int) -> Tensor:
         if isinstance(loader, Batches):
@@ -63,3 +60,11 @@ class Tally:
             for name, value in metrics.items()
             if not (in_fit and "/" in name)
         }
+
+
+def per_image(scores: Scores, count: int) -> Scores:
+    """Copies, since a view would keep all of a batch's outputs alive."""
+    rows = {name: s.expand(count) if s.ndim == 0 else s for name, s in scores.items()}
+    return {
+        n: (s.float() if s.is_floating_point() else s).detach().clone() for n, s in rows.items()
+    }

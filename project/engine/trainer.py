@@ -90,6 +90,8 @@ def quiet_libraries() -> Iterator[None]:
     """Hide tips, adverts, and warnings that one library gives about another."""
     levels = {"lightning.pytorch": logging.WARNING, "lightning.fabric": logging.WARNING}
     levels |= {"huggingface_hub": logging.ERROR}
+    asked_for = ("profilers", "callbacks.model_summary", "callbacks.early_stopping")
+    levels |= {f"lightning.pytorch.{name}": logging.INFO for name in asked_for}
     before = {name: logging.getLogger(name).level for name in levels}
     on_ctrl_c = signal.getsignal(signal.SIGINT)
     with warnings.catch_warnings():

@@ -11,14 +11,17 @@ from project.files.decode import EXTENSIONS
 
 SPLIT_NAMES = {"train": "train", "val": "val", "valid": "val", "validation": "val", "test": "test"}
 SPLIT_NAMES |= {"training": "train", "testing": "test"}
-CLUTTER = {"__macosx", "thumbs.db", "desktop.ini"}
+CLUTTER = {"__macosx", "thumbs.db", "desktop.ini", "__pycache__", "lost+found"}
+CLUTTER |= {"@eadir", "@recycle", "#recycle", "#snapshot", "$recycle.bin"}  # a NAS's, or Windows's
+MASKS = r"(?i)(\w+_)?(masks?|labels?|annotations?|segmentations?|ground.?truth|gt|trimaps?)"
 
 Labelled = dict[Path, str]
 
 
 def nfc(text: str) -> str:
-    """macOS writes が as two characters, and tables as one."""
-    return unicodedata.normalize("NFC", text)
+    """macOS writes が as two characters, and tables as one. Bytes that are no text show as \\xff."""
+    readable = text.encode(errors="surrogateescape").decode(errors="backslashreplace")
+    return unicodedata.normalize("NFC", readable)
 
 
 def natural(text: object) -> tuple[list[str | int], str]:
@@ -38,7 +41,15 @@ def entries(folder: Path) -> list[os.DirEntry]:
 
 
 def subfolders(folder: Path) -> list[Path]:
-    return [Path(entry) for entry in entries(folder) if entry.is_dir()]
+    return [Path(entry) for entry in entries(folder) if is_folder(entry)]
+
+
+def is_folder(entry: os.DirEntry) -> bool:
+    """Not a link back up the tree, and not the template's own runs/."""
+    if entry.is_symlink():
+        here = Path(entry).parent.resolve()
+        return os.path.isdir(entry) and not here.is_relative_to(os.path.realpath(entry))
+    return entry.is_dir() and not (entry.name == "runs" and any(Path(entry).glob("*/*_0")))
 
 
 def is_image(path: Path) -> bool:
@@ -52,7 +63,7 @@ def walk(folder: Path, above: tuple[Path, ...] = ()) -> list[Path]:
     return [
         path
         for entry in entries(folder)
-        for path in (walk(Path(entry), (*above, real)) if entry.is_dir() else [Path(entry)])
+        for path in (walk(Path(entry), (*above, real)) if is_folder(entry) else [Path(entry)])
     ]
 
 
@@ -60,15 +71,40 @@ def find_images(folder: Path) -> list[Path]:
     files = walk(folder)
     if others := [p for p in files if not is_image(p) and p.suffix not in (".csv", ".tsv")]:
         say(f"Skipping {len(others):,} file(s) without an image extension, such as {others[0]}")
-    return [path for path in files if is_image(path)]
+    images = [path for path in files if is_image(path)]
+    if masks := masks_among(images, folder):
+        say(f"Skipping {len(masks):,} mask(s), such as {min(masks)}")
+    return [path for path in images if path not in masks]
+
+
+def masks_among(paths: list[Path], top: Path) -> set[Path]:
+    """Those named like a photo, but with _mask, or in a folder like masks/ beside images/."""
+    if not any(re.search(r"(?i)mask|label|annot|segm|truth|gt|trimap", str(p)) for p in paths):
+        return set()
+    found, photos = set(), {(path.parent, path.stem) for path in paths}
+    for path in paths:
+        stem = re.sub(r"(?i)[_-](mask|seg|segmentation|gt)(_\d+)?$", "", path.stem)
+        homes = [path.parent] if stem != path.stem else []
+        if path.parent != top and re.fullmatch(MASKS, path.parent.name):
+            above = path.parent.parent
+            homes += [
+                above,
+                *(above / name for name in ("images", "Images", "image", "imgs", "img")),
+            ]
+        if any((home, stem) in photos for home in homes):
+            found.add(path)
+    return found
 
 
 def read_layout(root: Path) -> dict[str, Labelled]:
     """The labelled images of each split under ROOT/CLASS/ or ROOT/train/CLASS/."""
     splits, classes = split_folders(root)
     if "train" in splits:
-        strays = [str(folder) for folder in classes if any(map(is_image, walk(folder)))]
-        require_none(strays, f"Beside {splits['train']}, these are neither a split nor a class:")
+        names = {folder.name for folder in subfolders(splits["train"])}
+        for stray in (folder for folder in classes if any(map(is_image, walk(folder)))):
+            has_classes = names & {folder.name for folder in (stray, *subfolders(stray))}
+            require(not has_classes, f"Is {stray} a split? Call it val or test, or move it away.")
+            say(f"Skipping {stray}, which is neither a split nor a class")
         found = {"train": read_classes(splits["train"], subfolders(splits["train"]))}
     else:
         wraps = len(classes) == 1 and subfolders(classes[0])
@@ -125,5 +161,11 @@ def read_classes(parent: Path, folders: list[Path]) -> Labelled:
     )
     require_none(loose, "These images are in no class folder:")
     images = {folder: find_images(folder) for folder in folders}
+    masks = masks_among([path for paths in images.values() for path in paths], parent)
+    require(
+        not masks,
+        f"{parent} holds images and their masks, such as {min(masks, default='')}, and not classes. "
+        "No recipe learns to segment.",
+    )
     require_none([str(f) for f in folders if not images[f]], "These classes have no images:")
     return {path: nfc(folder.name) for folder in folders for path in images[folder]}

@@ -13,7 +13,7 @@ from torchvision.transforms.functional import to_pil_image
 
 from project.errors import require
 from project.files.cache import scratch_array
-from project.files.decode import Source, on_all_cores, open_image
+from project.files.decode import WHITE, Source, on_all_cores, open_image
 from project.files.folders import find_images
 
 
@@ -46,13 +46,17 @@ def array_to_image(array: np.ndarray | Tensor) -> Image.Image:
     return to_pil_image((pixels * (255 / white)).round().to(torch.uint8))
 
 
-def decode_inputs(sources: Sequence[Source], size: int | None, channels: int) -> Any:
+def decode_inputs(
+    sources: Sequence[Source], size: int | None, channels: int, white: int = WHITE
+) -> Any:
     """Every file is read now, so that bad ones are all listed before any work is done."""
     if size is None:  # the user's transform wants them at full size, so keep none in memory
         list(on_all_cores(lambda source: open_image(source).size, sources))
-        return Unopened(sources, channels)
+        return Unopened(sources, channels, white)
     pixels = scratch_array((len(sources), size, size, channels), np.uint8)
-    for row, image in enumerate(on_all_cores(lambda s: open_image(s, channels, size), sources)):
+    for row, image in enumerate(
+        on_all_cores(lambda s: open_image(s, channels, size, white), sources)
+    ):
         pixels[row] = np.atleast_3d(np.asarray(image))
     return torch.from_numpy(pixels)
 
@@ -61,6 +65,7 @@ def decode_inputs(sources: Sequence[Source], size: int | None, channels: int) ->
 class Unopened:
     sources: Sequence[Source]
     channels: int
+    white: int
 
     def __getitem__(self, row: int) -> Image.Image:
-        return open_image(self.sources[row], self.channels)
+        return open_image(self.sources[row], self.channels, None, self.white)

@@ -9,16 +9,24 @@ from project.console import say
 from project.errors import UserError, require, require_none
 from project.files.tables import FileIndex, read_table
 
+DECIMAL = r"[01]?[.,]\d+(e-?\d+)?|\de-\d+"  # 0.0 too
+
 
 class Submission:
     """Reads and checks the sample first, so that a mistake shows before the model runs."""
 
     def __init__(
-        self, sample: Path, images: list[Path], root: Path, spec: Any, probability_of: str | None
+        self,
+        sample: Path,
+        images: list[Path],
+        root: Path,
+        spec: Any,
+        probability_of: str | None,
+        encoding: str | None,
     ) -> None:
         self.spec = spec
         index = FileIndex(images, root)
-        self.table = read_table(sample, index, f"an image in {root}")
+        self.table = read_table(sample, index, f"an image in {root}", encoding)
         matched, problems = index.match(self.table)
         require_none(problems, f"{sample} does not match the images in {root}:")
         self.images = [image for _, image in matched]
@@ -48,8 +56,8 @@ class Submission:
             return {columns[0]: name}
         examples = {row[columns[0]] for row in table.rows} - set(self.spec.labels)
         require(
-            not (self.spec.classes and any(re.fullmatch(r"0?\.\d*[1-9]\d*", x) for x in examples)),
-            f"{table.path} wants a probability. Add --probability_of with one of: {classes}.",
+            not (self.spec.classes and any(re.fullmatch(DECIMAL, x) for x in examples)),
+            f"{table.path} holds decimals, not classes. Add --probability_of with one of: {classes}.",
         )
         return {columns[0]: None}
 
@@ -58,7 +66,8 @@ class Submission:
         if self.table.rows[0][min(self.columns)] in spelled.keys() - spelled.values():
             spelled = {}  # the sample itself uses the names
         if self.table.header:
-            yield self.table.header.raw
+            titles = self.table.header.raw  # a sample of ids alone gains a column
+            yield titles + ["label"] * (max(self.columns) + 1 - len(titles))
         for row, each in zip(self.table.rows, predictions, strict=True):
             cells = row.raw + [""] * (max(self.columns) + 1 - len(row.raw))
             label = spelled.get(str(each.label), str(each.label))

@@ -14,6 +14,7 @@ from project.files.disk import read_text
 from project.files.folders import nfc
 
 Lookup = Callable[[str], Sequence[Hashable]]  # everything that a cell could name
+UPLOAD_PREFIX = re.compile(r"(?<![^/])[0-9a-f]{8}-(?=[^/]+$)")  # which Label Studio adds to a name
 
 
 @dataclass
@@ -44,7 +45,8 @@ class Table:
         """Without the blank ones, and the unnamed row numbers that pandas adds."""
         used = {column for row in self.rows for column in row.filled()}
         named = set(self.header.filled()) if self.header else used
-        return sorted((named | used - {0}) - set(self.id_columns))
+        index = {0} if self.title(0) == "Unnamed: 0" else set()
+        return sorted((named | used - {0}) - index - set(self.id_columns))
 
 
 class FileIndex:
@@ -62,6 +64,9 @@ class FileIndex:
                 self.files[name.removesuffix(path.suffix)].append(path)
 
     def __call__(self, cell: str) -> list[Path]:
+        return self._find(cell) or self._find(UPLOAD_PREFIX.sub("", cell))
+
+    def _find(self, cell: str) -> list[Path]:
         parts = cell.replace("\\", "/").split("/")
         for start in range(len(parts)):
             name = "/".join(parts[start:])
@@ -89,9 +94,11 @@ def without_extension(name: str) -> str:
     return stem if dot + extension.lower() in EXTENSIONS else name
 
 
-def read_table(path: Path, lookup: Lookup, what: str) -> Table:
+def read_table(
+    path: Path, lookup: Lookup, what: str, encoding: str | None = None, id_column: str | None = None
+) -> Table:
     """The right delimiter is the one that yields a column which names the most of `what`."""
-    text = read_text(path)
+    text = read_text(path, encoding)
     readings = []
     for delimiter in [d for d in ",\t;" if d in text] or [","]:
         rows = parse(text, delimiter)
@@ -104,23 +111,53 @@ def read_table(path: Path, lookup: Lookup, what: str) -> Table:
         broken = "" if rows or not text.strip() else " Look for a quote that is never closed."
         raise UserError(f"No column of {path} names {what}.{broken}")
 
-    best = [column for column, count in enumerate(counts) if count == most]
-    # Row numbers can pass for ids. A column of whole file names is the surer one.
-    best.sort(key=lambda c: (rows[-1][c] == without_extension(rows[-1][c]), not rows[0][c]))
-    header, rows = find_header(rows, best[0], lookup)
-    twins = [c for c in best if named[c][-len(rows) :] == named[best[0]][-len(rows) :]]
-    table = Table(path, delimiter, header, rows, twins)
-    if rows[-1][best[0]] == without_extension(rows[-1][best[0]]) and isinstance(lookup, FileIndex):
-        rivals = [table.title(c) for c in best if c not in twins and (not header or header[c])]
-        require(
-            not rivals,
-            f"In {path}, both column {table.title(best[0])} and column {rivals and rivals[0]} "
-            "could name the images. Add the extension to the ids.",
-        )
+    best = (
+        choose_ids(rows, counts, id_column)
+        if isinstance(lookup, FileIndex)
+        else [counts.index(most)]
+    )
+    require(best, f"{path} has no column {id_column} that names {what}.")
+    require(
+        counts[best[0]],
+        f"In {path}, no file in column {best[0] + 1} is {what}: {rows[-1][best[0]]}",
+    )
+    header, body = find_header(rows, best[0], lookup)
+    alike = [
+        c for c in range(len(counts)) if named[c][-len(body) :] == named[best[0]][-len(body) :]
+    ]
+    table, rows = Table(path, delimiter, header, body, list(dict.fromkeys([best[0], *alike]))), body
+    rivals = [column for column in best if column not in alike]
+    require(
+        not rivals,
+        f"In {path}, both column {table.title(best[0])} and column {rivals and table.title(rivals[0])} "
+        "could name the images. Choose with --data.id_column, or add the extension to the ids.",
+    )
     width = header.filled()[-1] + 1 if header else 0
     wide = [f"row {row.number}" for row in rows if header and row.filled()[-1] >= width]
     require_none(wide, f"In {path}, these have more cells than the header. Is a quote missing?")
     return table
+
+
+def choose_ids(rows: list[Row], counts: list[int], name: str | None) -> list[int]:
+    """The columns that could name the images. `counts` says how many each would find."""
+    columns = sorted(range(len(counts)), key=lambda column: -counts[column])
+    if name:
+        return [c for c in columns if name in (str(c + 1), *(row[c] for row in rows[:10]))][:1]
+
+    def share(column: int, test: Callable[[str], bool]) -> float:
+        return sum(test(row[column]) for row in rows) / len(rows)
+
+    # A running number finds images by chance. File names do not, even if some are missing.
+    files = [c for c in columns if share(c, lambda cell: cell != without_extension(cell)) >= 0.5]
+    words = [c for c in columns if 2 * counts[c] > max(counts) and share(c, str.isdigit) < 0.5]
+    titled = [c for c in columns if 2 * counts[c] > max(counts) and not is_row_index(rows, c)]
+    candidates = files or words or titled or columns
+    return [c for c in candidates if counts[c] >= 0.75 * counts[candidates[0]]]
+
+
+def is_row_index(rows: list[Row], column: int) -> bool:
+    """As pandas writes it: the first column, under no title or "Unnamed: 0"."""
+    return column == 0 and rows[0][0] in ("", "Unnamed: 0")
 
 
 def parse(text: str, delimiter: str) -> list[Row]:

@@ -1,15 +1,17 @@
 """The user's own per-sample callables: the slow path, taken only when a recipe names one."""
 
 import random
-from collections.abc import Callable, Iterator, Sequence
+import zlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
+from torch.utils._pytree import tree_leaves
 
 from project.errors import require
 
@@ -129,3 +131,22 @@ def is_random(call: Callable[[], Any]) -> bool:
     with seeded(0):
         call()
         return untouched != (random.random(), np.random.random(), float(torch.rand(())))
+
+
+def digest_of(dataset: Any, rows: Sequence[int]) -> str:
+    """Of all these rows of a tensor, or of up to 2,000 of a Dataset's, evenly spread."""
+    if isinstance(dataset, Tensor):
+        return str(checksum(dataset[part].numpy() for part in torch.tensor(rows).split(1000)))
+
+    def of(rows: Sequence[int]) -> int:
+        with seeded(0):
+            leaves = (leaf for row in rows for leaf in tree_leaves(dataset[row]))
+            arrays = (np.asarray(x.float().cpu() if torch.is_tensor(x) else x) for x in leaves)
+            return checksum(array for array in arrays if array.dtype.kind in "biuf")
+
+    has_its_own_dice = of(rows[:8]) != of(rows[:8])
+    return f"{len(rows)}-{0 if has_its_own_dice else of(rows[:: len(rows) // 2000 + 1])}"
+
+
+def checksum(arrays: Iterable[np.ndarray]) -> int:
+    return reduce(lambda so_far, array: zlib.crc32(array.ravel("K"), so_far), arrays, 0)

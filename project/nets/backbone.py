@@ -9,6 +9,7 @@ from torch.nn import functional as F
 
 from project.errors import UserError, first_line, require
 from project.nets.normalize import Normalize
+from project.nets.weights import load_body
 
 
 class Backbone(nn.Module):
@@ -17,7 +18,7 @@ class Backbone(nn.Module):
     Args:
         backbone: The model's name in timm, such as resnet50 or convnext_tiny.
         pretrained: Start from published weights, downloaded once.
-        weights: A local file with those weights, for machines without a network.
+        weights: A local file with the body's weights, or an earlier run to take them from.
         normalize: Turn this off if your own transform has normalised the images.
         warm_up: The share of training during which only the head learns.
         frozen: Train the head alone. Each image then goes through the body only once.
@@ -93,19 +94,17 @@ def timm_model(name: str, image_size: int, pretrained: bool, weights: Path | Non
 
     known = ":" in name or timm.is_model(name)
     require(known, f"timm has no model called {name}. timm.list_models() gives the names.")
-    require(weights is None or weights.is_file(), f"--net.weights: there is no file {weights}.")
-    options: dict[str, Any] = {"pretrained": pretrained or bool(weights), "num_classes": 0}
-    if weights:
-        options["pretrained_cfg_overlay"] = {"file": str(weights)}
+    options: dict[str, Any] = {"pretrained": pretrained and not weights, "num_classes": 0}
     try:
+        body = None
         with contextlib.suppress(TypeError):  # only transformers are built for one size
-            return timm.create_model(name, img_size=image_size, **options)
-        return timm.create_model(name, **options)
+            body = timm.create_model(name, img_size=image_size, **options)
+        body = body or timm.create_model(name, **options)
     except Exception as error:
-        cause = first_line(error)[:160]
-        if weights:
-            raise UserError(f"{weights} does not hold weights for {name}: {cause}") from error
         raise UserError(
-            f"Cannot get {name}: {cause}\nWithout a network, fetch model.safetensors from "
-            f"https://huggingface.co/timm/{name} elsewhere, and pass it as --net.weights FILE."
+            f"Cannot get {name}: {first_line(error)[:160]}\nWithout a network, fetch "
+            f"https://huggingface.co/timm/{name}'s model.safetensors, and pass --net.weights FILE."
         ) from error
+    if weights:
+        load_body(body, weights, name)
+    return body

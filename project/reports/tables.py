@@ -13,7 +13,7 @@ from project.files.disk import replacing
 def write_csv(path: Path, rows: Iterable[Sequence[object]], delimiter: str = ",") -> None:
     """Row by row, so that a long table is never all in memory."""
     with replacing(path) as file:
-        text = codecs.getwriter("utf-8")(file, "surrogateescape")
+        text = codecs.getwriter("utf-8")(file, "backslashreplace")
         csv.writer(text, delimiter=delimiter, lineterminator="\n").writerows(rows)
 
 

@@ -2,10 +2,9 @@ from collections.abc import Callable
 
 import torch
 from matplotlib.figure import Figure
-from PIL import Image
+from PIL import Image, ImageChops
 from torch import Tensor
-from torch.nn import functional as F
-from torchvision.transforms.functional import to_pil_image, to_tensor
+from torchvision.transforms.functional import to_pil_image
 
 from project.engine.protocols import Batch
 from project.engine.tally import Scores
@@ -48,9 +47,11 @@ class Colorize(Task):
 
     def interpret(self, output: Tensor, original: Callable[[], Image.Image]) -> Image.Image:
         """The original's detail at full size, with the predicted colours laid over it."""
-        grey = to_grey(to_tensor(original()))
-        tint = F.interpolate((output - to_grey(output))[None], grey.shape[1:], mode="bilinear")[0]
-        return to_pil_image(tint.add_(grey).clamp_(0, 1).mul_(255).round_().to(torch.uint8))
+        image, tint = original().convert("L").convert("RGB"), output - to_grey(output)
+        for apply, part in ((ImageChops.add, tint), (ImageChops.subtract, -tint)):  # in 8 bits
+            layer = to_pil_image((255 * part).clamp(min=0).round().to(torch.uint8))
+            image = apply(image, layer.resize(image.size, Image.Resampling.BILINEAR))
+        return image
 
     def draw_samples(self, batch: Batch) -> Figure:
         true = batch.images[:10]

@@ -1,0 +1,57 @@
+"""What validate and test print: each model's scores and, for several, those of their average."""
+
+import statistics
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+
+from project.commands._inference import as_image_task, outputs_on
+from project.console import say, say_table, short
+from project.data.module import ImageData
+from project.engine.evaluation import a_screenful, evaluate
+from project.engine.job import Job
+from project.engine.tally import per_image
+from project.errors import UserError, require
+from project.tasks.classify import Classify
+
+
+def evaluate_and_print(jobs: Iterable[Job], split: str) -> None:
+    jobs, everything = list(jobs), []
+    for job in jobs:
+        results, path = evaluate(job, split)
+        everything.append(results)
+        say_table(a_screenful(results))
+        say(f"Results are in {short(path)}\n")
+    if len(jobs) == 1:
+        return
+    try:
+        heading, results = f"The ensemble of the {len(jobs)} models:", of_ensemble(jobs, split)
+    except UserError as reason:
+        shared = [name for name in everything[0] if all(name in each for each in everything)]
+        results = {name: statistics.mean(each[name] for each in everything) for name in shared}
+        heading = f"There is no ensemble score. {reason}\nMean of the {len(jobs)} models' scores:"
+    say(heading)
+    say_table(item for item in results.items() if item[0].count("/") <= 1)
+
+
+def of_ensemble(jobs: list[Job], split: str) -> dict[str, float]:
+    """The score of what predict would submit: the first task judges the mean of all outputs."""
+    require(all(isinstance(job.data, ImageData) for job in jobs), "It needs an ImageData.")
+    jobs = [as_image_task(job, own_step=True) for job in jobs]
+    bases = {
+        (job.data.images(split).listing(), *job.task.spec.labels, job.task.monitor) for job in jobs
+    }
+    require(len(bases) == 1, f"The models differ in their {split} images, classes or tasks.")
+    outputs = [outputs_on(job, split) for job in jobs]
+    task: Any = jobs[0].task.cpu()
+    task.tta, data, parts = False, jobs[0].data, []
+    for rows in torch.arange(len(outputs[0])).split(64):
+        mean = torch.stack([each[rows] for each in outputs]).mean(0)
+        given = mean.clamp(min=1e-30).log() if isinstance(task, Classify) else mean
+        task.forward = lambda images, given=given: given
+        batch = data.fetch(split, data.images(split).ids[rows])
+        require(torch.allclose(task.infer(batch.images), mean, atol=1e-4), "Its infer is its own.")
+        parts.append(per_image(task.score(batch), len(rows)))
+    metrics = task.metrics({name: torch.cat([part[name] for part in parts]) for name in parts[0]})
+    return {f"{split}/{name}": float(value) for name, value in metrics.items()}
