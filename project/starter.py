@@ -73,7 +73,7 @@ class Pictures(LightningDataModule):
         return self._loader(self.test_set)
 
     def _loader(self, images: Dataset, shuffle: bool = False) -> DataLoader:
-        return DataLoader(images, self.batch_size, shuffle, num_workers=self.num_workers)
+        return DataLoader(images, self.batch_size, shuffle=shuffle, num_workers=self.num_workers)
 
 
 class CNN(LightningModule):

@@ -2,7 +2,9 @@
 
 import random
 
+import torch
 from PIL import Image
+from torch.nn.functional import cross_entropy
 from torch.utils.data import Dataset
 from torchvision.transforms.functional import to_tensor
 
@@ -44,3 +46,10 @@ def broken(image):
 
 def forgetful(image):
     image.rotate(5)
+
+
+class Weighted:
+    """A loss that keeps its tensor on the CPU, whatever the device."""
+
+    def __call__(self, logits, targets):
+        return cross_entropy(logits, targets, torch.ones(10))

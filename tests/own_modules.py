@@ -30,7 +30,7 @@ class Squares(lightning.LightningDataModule):
         self.train = TensorDataset(*torch.load("squares.pt"))
 
     def train_dataloader(self):
-        return DataLoader(self.train, self.hparams.batch_size, self.hparams.shuffle)
+        return DataLoader(self.train, self.hparams.batch_size, shuffle=self.hparams.shuffle)
 
     def val_dataloader(self):
         return DataLoader(squares(15, 1), 4)

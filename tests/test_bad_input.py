@@ -67,7 +67,7 @@ def test_nothing_to_test():
 def test_errors_in_the_users_code_keep_their_traceback():
     Path("broken_net.py").write_text(
         "import torch\n"
-        "class Net(torch.nn.Module):\n"
+        "class Net(torch.nn.PReLU):\n"
         "    def forward(self, x):\n"
         "        raise OSError('mine')\n"
     )

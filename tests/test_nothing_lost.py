@@ -99,7 +99,7 @@ def test_a_report_that_is_open_elsewhere_does_not_end_the_run(monkeypatch):
 @pytest.mark.parametrize(
     "flags",
     [
-        f"{QUICK} --data.train_transform torchvision.transforms.v2.RandomVerticalFlip --data.num_workers 1",
+        f"{QUICK} --data.train_transform own_code.in_training --data.num_workers 1",
         "--model own_modules.Classifier --data own_modules.WithWorkers --name digits",
     ],
     ids=["our loader", "theirs"],

@@ -218,6 +218,13 @@ def test_our_task_on_their_data():
     assert {"samples", "confusion", "mistakes"} <= {path.stem for path in run.glob("report/*")}
 
 
+def test_a_size_that_the_user_sets_is_kept():
+    run_cli(f"fit {QUICK} --net.num_classes 12")
+    run_cli("fit --config runs/digits/version_0/config.yaml")
+    assert len(checkpoint("runs/digits/version_1")["state_dict"]["net.head.weight"]) == 12
+    assert "test/acc" in run_cli("test")
+
+
 def test_a_net_from_torchvision_on_grey_digits():
     run_cli("fit --net torchvision.models.resnet18 --trainer.max_steps 2 --pictures false")
     assert checkpoint("runs/digits/version_0")["state_dict"]["net.fc.weight"].shape == (10, 512)

@@ -12,6 +12,7 @@ from helpers import QUICK, events, make_image, run_cli
 from torch import nn
 
 from project.engine.protocols import Batch
+from project.nets.backbone import Backbone
 from project.nets.mlp import MLP
 from project.reports import (
     autograd,
@@ -141,6 +142,37 @@ def test_a_frozen_transformer_has_maps_too():
     image = torch.rand(1, 3, 64, 64)
     assert [maps.shape[1:] for _, maps in layers.feature_maps(net, net, image)] == [(4, 4)] * 7
     assert gradcam.gradcam(net, net, image)[0].std() > 0
+
+
+def test_gradcam_finds_the_evidence_in_channels_last_features():
+    class Attention(nn.Identity):
+        pass
+
+    class Block(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.attention = Attention()
+
+        def forward(self, images):
+            return images.permute(0, 2, 3, 1) * 1
+
+    net, images = nn.Sequential(Block()), torch.zeros(1, 5, 8, 8)
+    images[0, 1, 1, 6] = 1
+    heat, _ = gradcam.gradcam(lambda x: net(x).mean((1, 2)), net, images)
+    assert heat[0, 0].nonzero().tolist() == [[1, 6]]
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["xcit_nano_12_p16_224", "efficientvit_m0", "test_maxvit", "mobilevit_xxs", "tiny_vit_5m_224"],
+)
+def test_families_with_layouts_of_their_own_have_square_maps(name):
+    size = timm.get_pretrained_cfg(name).input_size[-1]
+    net, images = Backbone(3, size, name, pretrained=False).eval(), torch.rand(1, 3, size, size)
+    shapes = [maps.shape for _, maps in layers.feature_maps(net, net, images)]
+    assert len(shapes) > 3
+    assert all(height == width for _, height, width in shapes)
+    assert gradcam.gradcam(net, net, images)[0].shape == (1, 1, size, size)
 
 
 def test_gradients_show_a_dead_layer():

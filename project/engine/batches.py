@@ -61,7 +61,9 @@ class Batches:
 
     def load(self, plan: list[Tensor], seeds: list[int]) -> Iterator[tuple[Batch, Tensor]]:
         """Each batch with its ids, on the device. The plan goes there in one piece."""
-        placed = torch.cat(plan).to(self.device).split([len(ids) for ids in plan])
+        placed = plan
+        if self.device.type != "cpu":
+            placed = list(torch.cat(plan).to(self.device).split([len(ids) for ids in plan]))
         targets = self.targets.to(self.device)
         if isinstance(inputs := self.inputs, Tensor):
             rows = plan if inputs.is_cpu else placed
@@ -117,7 +119,8 @@ class TrainingBatches(Batches):
         rank, count = processes()
         sizes = step_sizes(len(ids), self.batch_size, count)
         order = order[torch.arange(sum(sizes)) % len(ids)]  # a set too small to go round repeats
-        return [step[rank::count] for step in ids[order].split(sizes)]
+        steps = list(ids[order].split(sizes))
+        return steps if count == 1 else [step[rank::count] for step in steps]
 
 
 def step_sizes(count: int, batch_size: int, processes: int) -> list[int]:

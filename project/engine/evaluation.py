@@ -25,8 +25,8 @@ from project.reports import style
 
 def evaluate(job: Job, split: str, place: Path | None = None) -> tuple[Row, Path]:
     """Score "val" or "test". The results go to the file that is returned, in the run's folder."""
-    task, saved, step = job.task, job.saved, "test_step" if split == "test" else "validation_step"
-    require(is_overridden(step, task), f"Add a {step} to {type(task).__name__}.")
+    task, saved, hook = job.task, job.saved, "test_step" if split == "test" else "validation_step"
+    require(is_overridden(hook, task), f"Add a {hook} to {type(task).__name__}.")
     remedy = "To score a folder of class folders, use test --input FOLDER."
     if not isinstance(job.data, ImageSource):
         remedy = f"Give it a {split}_dataloader."
@@ -46,7 +46,7 @@ def evaluate(job: Job, split: str, place: Path | None = None) -> tuple[Row, Path
     if saved and saved.content["own_criterion"] and not job.own_criterion:
         results.pop(f"{split}/loss")  # it would be another loss than that of training
         require(results, "This run was trained with your own loss. Pass it to load again.")
-    require(results, f"{type(task).__name__}.{step} logs nothing. Add self.log(NAME, value).")
+    require(results, f"{type(task).__name__}.{hook} logs nothing. Add self.log(NAME, value).")
 
     conditions = conditions_of(job, trainer, split)
     label, step = runs.label_for(conditions), saved.step if saved else 0
@@ -62,16 +62,12 @@ def evaluate(job: Job, split: str, place: Path | None = None) -> tuple[Row, Path
         if job.options.pictures and isinstance(task, ImageTask) and task.tally.scores:
             with style.applied():
                 figures = task.draw_scores(*images_by_id(job, trainer, split))
-                for title, png in ((title, style.to_png(f)) for title, f in figures.items()):
-                    publish_png(
-                        f"{split}_{label}".strip("_") + f"/{title}",
-                        png,
-                        folder.path,
-                        writers if label else [],
-                        step,
-                    )
-                    if not label:  # the latest plain pictures also lie on top
-                        publish_png(title, png, folder.path, writers, step)
+                pngs = {title: style.to_png(figure) for title, figure in figures.items()}
+            for title, png in pngs.items():
+                own_place = f"{split}_{label}/{title}" if label else f"{split}/{title}"
+                publish_png(own_place, png, folder.path, writers if label else [], step)
+                if not label:  # the latest plain pictures also lie on top
+                    publish_png(title, png, folder.path, writers, step)
         for logger in trainer.loggers:
             logger.finalize("success")
     return results, folder.path / f"{name}.json"

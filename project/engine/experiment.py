@@ -60,8 +60,9 @@ class Experiment(cli.LightningCLI):
         )
 
     def add_core_arguments_to_parser(self, parser: cli.LightningArgumentParser) -> None:
-        command = self.command
-        self.command_keys = parser.add_function_arguments(command, skip={1}) if command else []
+        self.command_keys: list[str] = []
+        if self.command and len(inspect.signature(self.command).parameters) > 1:
+            self.command_keys = parser.add_function_arguments(self.command, skip={1})
         parser.add_class_arguments(Options, instantiate=False)
         parser.add_lightning_class_args(self.trainer_class, "trainer")
         parser.set_defaults({f"trainer.{k}": v for k, v in self.trainer_defaults.items()})
@@ -110,7 +111,8 @@ class Experiment(cli.LightningCLI):
         for part in filter(config.get, FILLED):
             for name in [n for n in FILLED[part] if f"{part}.{n}" not in self.named_keys]:
                 config[part].pop(f"init_args.{name}", None)
-        return self.parser.dump(config, format, skip_none=False, skip_validation=True)
+        kept: dict = {"skip_none": False, "skip_link_targets": False}
+        return self.parser.dump(config, format, skip_validation=True, **kept)
 
     def job(
         self, given: nn.Module | None = None, data: Any = None, spec: Spec | None = None
@@ -133,7 +135,7 @@ class Experiment(cli.LightningCLI):
         return job
 
     def _departures(self, settings: dict[str, Any]) -> dict[str, Any]:
-        """The settings that bear on a score, and that the user has changed from the checkpoint's."""
+        """The settings that bear on a score, where the user's differ from the checkpoint's."""
         if not self.saved:
             return {}
         stored = flattened(relocated(self.saved))

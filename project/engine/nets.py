@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import math
 from collections.abc import Iterator
 from dataclasses import asdict
 from typing import Any
@@ -20,7 +21,7 @@ from project.files.transforms import to_float
 class NetCare(Callback):
     def __init__(self) -> None:
         self.layout, self.channels = torch.contiguous_format, -1
-        self.is_trained = False
+        self.is_trained = self.is_tiny = False
         self.settling_images: Tensor | None = None
 
     def arrange(self, images: Tensor) -> Tensor:
@@ -51,8 +52,19 @@ class NetCare(Callback):
         if stage == "fit" and isinstance(task.net, Calibrated) and not self.is_trained:
             task.net.calibrate(training_sample(trainer, 1000).images.to(home_of(task)))
             self.is_trained = True
+        self.is_tiny = stage == "fit" and has_tiny_steps(trainer, task)
         if task.spec.shape:
-            self.try_out(task)
+            self.try_out(task, fastest=not self.is_tiny)
+
+    def on_train_batch_start(self, trainer: Trainer, *step: Any) -> None:
+        if self.is_tiny:
+            torch.backends.mkldnn.enabled = False  # type: ignore[assignment]
+
+    def on_train_batch_end(self, trainer: Trainer, *step: Any) -> None:
+        if self.is_tiny:
+            torch.backends.mkldnn.enabled = True  # type: ignore[assignment]
+
+    on_exception = on_train_batch_end
 
     def on_fit_start(self, trainer: Trainer, task: Any) -> None:
         task.train()
@@ -72,6 +84,16 @@ class NetCare(Callback):
 
     def on_save_checkpoint(self, trainer: Trainer, task: Any, checkpoint: dict) -> None:
         checkpoint["spec"] = asdict(task.spec)
+
+
+def has_tiny_steps(trainer: Any, task: Any) -> bool:
+    """So little work that oneDNN takes longer to set up a convolution than PyTorch to do it."""
+    data, on_cpu = trainer.datamodule, trainer.strategy.root_device.type == "cpu"
+    if not (isinstance(data, ImageSource) and on_cpu and trainer.precision == "32-true"):
+        return False
+    convolutions = [module for module in task.modules() if type(module) is nn.Conv2d]
+    work = sum(each.weight.numel() for each in convolutions) * math.prod(task.spec.shape[1:])
+    return data.batch_size < 16 and 0 < work * data.batch_size < 2e7
 
 
 def home_of(task: nn.Module) -> torch.device:

@@ -12,6 +12,7 @@ from lightning.pytorch.plugins import CheckpointIO
 from lightning.pytorch.utilities.model_helpers import is_overridden
 from lightning_utilities import apply_to_collection
 from torch import Tensor
+from torch.serialization import get_unsafe_globals_in_checkpoint
 
 from project.errors import UserError, require
 from project.files.disk import serialized, write
@@ -101,23 +102,21 @@ def from_format_1(content: dict[str, Any]) -> dict[str, Any]:
 def plain(checkpoint: dict[str, Any]) -> memoryview:
     """Its bytes, such that they can be read without running code."""
 
-    def unsafe(content: memoryview) -> list[str]:
-        return torch.serialization.get_unsafe_globals_in_checkpoint(io.BytesIO(content))
-
     def simplified(value: Any) -> Any:
         value = apply_to_collection(value, np.generic, lambda number: number.item())
         return apply_to_collection(value, PurePath, str)
 
-    rest = {key: value for key, value in checkpoint.items() if key != "state_dict"}
-    for key in rest.keys() & {"hyper_parameters", "datamodule_hyper_parameters"}:
+    for key in checkpoint.keys() & {"hyper_parameters", "datamodule_hyper_parameters"}:
         # save_hyperparameters also takes nets and functions, which the settings make again.
-        given = simplified(dict(rest[key]))
-        rest[key] = {k: v for k, v in given.items() if is_plain(v)}
-    if unsafe(serialized(apply_to_collection(rest, Tensor, lambda tensor: None))):
-        rest = simplified(rest)
-        found = unsafe(serialized(rest))
-        require(not found, f"A checkpoint may hold only tensors and plain data, not {found}.")
-    return serialized(checkpoint | rest)
+        checkpoint[key] = {
+            k: v for k, v in simplified(dict(checkpoint[key])).items() if is_plain(v)
+        }
+    for _ in range(2):
+        content = serialized(checkpoint)
+        if not (unsafe := get_unsafe_globals_in_checkpoint(io.BytesIO(content))):
+            return content
+        checkpoint |= simplified({k: v for k, v in checkpoint.items() if k != "state_dict"})
+    raise UserError(f"A checkpoint may hold only tensors and plain data, and not {unsafe}.")
 
 
 def is_plain(value: Any) -> bool:

@@ -47,7 +47,8 @@ class Interruptions(Late):
 
     def on_train_batch_end(self, trainer: Trainer, task: Any, *step: Any) -> None:
         loop: Any = trainer.fit_loop
-        if not loop.epoch_loop._should_check_val_fx(loop._data_fetcher):  # else that comes first
+        is_due = self.received or trainer.world_size > 1 or self._is_overdue()
+        if is_due and not loop.epoch_loop._should_check_val_fx(loop._data_fetcher):  # that is first
             self._between_steps(trainer)
 
     def on_validation_end(self, trainer: Trainer, task: Any) -> None:
@@ -64,10 +65,12 @@ class Interruptions(Late):
     def on_train_epoch_end(self, trainer: Trainer, task: Any) -> None:
         self._stop(self._agree(trainer)[0])
 
+    def _is_overdue(self) -> bool:
+        return time.monotonic() - self.checkpoints.written_at > self.SAVE_SECONDS
+
     def _agree(self, trainer: Trainer) -> list[int]:
         """A signal may reach one process only, but all must stop at the same step."""
-        overdue = time.monotonic() - self.checkpoints.written_at > self.SAVE_SECONDS
-        state = [int(self.received), int(overdue)]
+        state = [int(self.received), int(self._is_overdue())]
         if trainer.world_size == 1:
             return state
         shared = torch.tensor(state, device=trainer.strategy.root_device)

@@ -59,6 +59,7 @@ def stored_layer(saved: Saved, above: list[dict], named: set[str], resuming: boo
     known = {*PARTS, "trainer", "seed_everything", *(field.name for field in fields(Options))}
     layer = {key: value for key, value in relocated(saved).items() if key in known}
     layer["name"] = re.sub(r"[^\w-]", "_", str(layer.get("name")))
+    require(isinstance(layer.get("trainer"), dict), f"{saved.path} has damaged settings.")
     layer["trainer"] = trainer = placeless(layer["trainer"], saved.run or Path("runs"))
     trainer.pop("limit_predict_batches", None)
     same_hardware = saved.content["origin"]["machine"] == hardware.describe_machine()
@@ -97,7 +98,7 @@ def untrusted(layer: dict, vouched: set) -> Iterator[tuple[dict, str, str]]:
         elif key not in PARTS:
             yield from ((layer, key, key) for _ in misfits({key: value}, Options))
         elif value is not None:
-            name = class_path(layer, key)
+            name = str(class_path(layer, key))
             kind = find(name) if name in vouched else known_code(name, ROLES[key])
             if kind is None or not is_plain_call(value):
                 yield layer, key, key

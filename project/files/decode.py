@@ -77,7 +77,7 @@ def deep_values(image: Any) -> np.ndarray | None:
                 if isinstance(tile.args, str)
                 else (other[tile.args[0]], *tile.args[1:])
             )
-            low.tile[n] = tile._replace(args=args)  # type: ignore[attr-defined]
+            low.tile[n] = tile._replace(args=args)
         with Image.open(image.filename) as high:
             return np.asarray(high).astype(np.uint16) << 8 | np.asarray(low)
 

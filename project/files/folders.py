@@ -19,7 +19,7 @@ Labelled = dict[Path, str]
 
 
 def nfc(text: str) -> str:
-    """macOS writes が as two characters, and tables as one. Bytes that are no text show as \\xff."""
+    """macOS writes が as two characters, and tables as one. Stray bytes show as \\xff."""
     readable = text.encode(errors="surrogateescape").decode(errors="backslashreplace")
     return unicodedata.normalize("NFC", readable)
 
@@ -164,8 +164,8 @@ def read_classes(parent: Path, folders: list[Path]) -> Labelled:
     masks = masks_among([path for paths in images.values() for path in paths], parent)
     require(
         not masks,
-        f"{parent} holds images and their masks, such as {min(masks, default='')}, and not classes. "
-        "No recipe learns to segment.",
+        f"{parent} holds images and their masks, such as {min(masks, default='')}, "
+        "and not classes. No recipe learns to segment.",
     )
     require_none([str(f) for f in folders if not images[f]], "These classes have no images:")
     return {path: nfc(folder.name) for folder in folders for path in images[folder]}

@@ -111,7 +111,7 @@ def require_classes(labels: list[str], title: str, has_names: bool, path: Path) 
         are_ids = is_whole and (is_titled or (is_gapless and "label" in title.lower()))
         require(
             has_names or are_ids or len(labels) <= (20 if is_whole else 10),
-            f"In {path}, column {title} holds {len(labels)} different numbers, such as {labels[-1]}. "
+            f"In {path}, column {title} holds {len(labels)} numbers, such as {labels[-1]}. "
             f"They look like measurements, which no recipe learns. {AS_CLASSES}",
         )
     first: dict[str, str] = {}

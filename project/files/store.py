@@ -1,4 +1,4 @@
-"""Rows of bytes on the disk, each under a key. It only grows, so a change costs only its own rows."""
+"""Rows of bytes on the disk, each under a key. It only grows, so a change costs its own rows."""
 
 import os
 from collections.abc import Callable, Iterable, Iterator
@@ -21,7 +21,6 @@ def stored_rows(path: Path, keys: list[str], make: Make) -> tuple[Tensor, Tensor
     with caching(path):
         path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)  # these are the user's photos
         with FileLock(path.with_name(f"{path.name}.lock")):  # one process makes, the others wait
-            path.touch(), listing.touch()
             width, known = whole_rows(path, listing)
             missing = {key: n for n, key in enumerate(keys) if key not in known}
             with path.open("r+b", buffering=0) as rows, listing.open("ab", buffering=0) as lines:
@@ -38,6 +37,8 @@ def stored_rows(path: Path, keys: list[str], make: Make) -> tuple[Tensor, Tensor
 
 def whole_rows(path: Path, listing: Path) -> tuple[int, dict[str, int]]:
     """The size of a row, and each key's row. What a kill has left half-written is dropped."""
+    path.touch()
+    listing.touch()
     heading, *keys = listing.read_bytes().split(b"\n")[:-1] or [b""]
     width = int(heading) if heading.isdigit() else 0
     keys = keys[: path.stat().st_size // width] if width else []

@@ -57,7 +57,7 @@ class Submission:
         examples = {row[columns[0]] for row in table.rows} - set(self.spec.labels)
         require(
             not (self.spec.classes and any(re.fullmatch(DECIMAL, x) for x in examples)),
-            f"{table.path} holds decimals, not classes. Add --probability_of with one of: {classes}.",
+            f"{table.path} holds decimals. Add --probability_of with one of: {classes}.",
         )
         return {columns[0]: None}
 

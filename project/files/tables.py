@@ -129,7 +129,7 @@ def read_table(
     rivals = [column for column in best if column not in alike]
     require(
         not rivals,
-        f"In {path}, both column {table.title(best[0])} and column {rivals and table.title(rivals[0])} "
+        f"In {path}, both column {' and column '.join(map(table.title, [best[0], *rivals]))} "
         "could name the images. Choose with --data.id_column, or add the extension to the ids.",
     )
     width = header.filled()[-1] + 1 if header else 0

@@ -149,4 +149,4 @@ def digest_of(dataset: Any, rows: Sequence[int]) -> str:
 
 
 def checksum(arrays: Iterable[np.ndarray]) -> int:
-    return reduce(lambda so_far, array: zlib.crc32(array.ravel("K"), so_far), arrays, 0)
+    return reduce(lambda so_far, array: zlib.crc32(array.ravel("K").data, so_far), arrays, 0)

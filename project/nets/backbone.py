@@ -42,7 +42,8 @@ class Backbone(nn.Module):
         if from_checkpoint:  # it holds every weight
             pretrained, weights = False, None
         body = timm_model(backbone, image_size, pretrained, weights)
-        patch = getattr(getattr(body, "patch_embed", None), "patch_size", [1])[0]
+        patch = getattr(getattr(body, "patch_embed", None), "patch_size", 1)
+        patch = patch if isinstance(patch, int) else patch[0]
         self.stretch = -image_size % patch  # a transformer would cut off a part of a patch
         if self.stretch:
             body = timm_model(backbone, image_size + self.stretch, pretrained, weights)

@@ -21,7 +21,7 @@ def gradcam(forward: Callable, net: nn.Module, images: Tensor) -> tuple[Tensor, 
     with watching(net, lambda m: is_stage(m) or isinstance(m, nn.ReLU | nn.SiLU)) as seen:
         outputs = forward(images)
     top = outputs.amax(-1) if outputs.ndim <= 2 else outputs.square()
-    stages = [output for _, output in spatial(seen) if min(as_maps(output).shape[2:]) > 3]
+    stages = [out for _, out in spatial(seen, images) if min(as_maps(out).shape[2:]) > 3]
     # The last maps that matter: a ViT reads only the class token of its last block.
     for output in reversed([images, *stages]):
         (gradient,) = torch.autograd.grad(

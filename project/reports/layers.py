@@ -24,7 +24,8 @@ def is_stage(module: nn.Module) -> bool:
 def as_maps(output: Tensor) -> Tensor:
     """[N, channels, height, width]. A transformer's patch tokens go back on their grid."""
     if output.ndim != 3:
-        return output
+        is_channels_last = output.shape[1] == output.shape[2] != output.shape[3]  # as in Swin
+        return output.permute(0, 3, 1, 2) if is_channels_last else output
     side = math.isqrt(output.shape[1])  # any class tokens come first
     return output[:, output.shape[1] - side * side :].transpose(1, 2).unflatten(2, (side, side))
 
@@ -51,15 +52,25 @@ def watching(
         yield seen
 
 
-def spatial(seen: list[tuple[str, Tensor]]) -> list[tuple[str, Tensor]]:
-    return [(n, out) for n, out in seen if out.ndim in (3, 4) and min(as_maps(out).shape[2:]) > 1]
+def spatial(seen: list[tuple[str, Tensor]], images: Tensor) -> list[tuple[str, Tensor]]:
+    """The outputs that lie on the images' grid, and not in windows or groups of their own."""
+
+    def lies_on_grid(output: Tensor) -> bool:
+        if output.ndim not in (3, 4) or len(output) != len(images):
+            return False
+        height, width = as_maps(output).shape[2:]
+        other_tokens = output.shape[1] - height * width if output.ndim == 3 else 0
+        is_alike = height == width or images.shape[2] != images.shape[3]
+        return is_alike and min(height, width) > 1 and other_tokens <= 9
+
+    return [(name, output) for name, output in seen if lies_on_grid(output)]
 
 
 def feature_maps(forward: Callable, net: nn.Module, image: Tensor) -> list[tuple[str, Tensor]]:
     """Each stage's name and maps [channels, height, width]. With no stages, the linear layers'."""
     with torch.no_grad(), watching(net, is_stage) as seen:
         forward(image)
-    if stages := spatial(seen):
+    if stages := spatial(seen, image):
         return [(name, as_maps(output)[0]) for name, output in stages]
     with torch.no_grad(), watching(net, lambda module: isinstance(module, nn.Linear)) as seen:
         forward(image)
