@@ -72,7 +72,7 @@ def fit(
     val: Any = None,
     criterion: Callable | None = None,
     optimizer: Optimizer | Callable | None = None,
-    epochs: int = 5,
+    epochs: int | None = None,
     save: Literal["best", "every", "none"] | int = "best",
     name: str | None = None,
     out: str | Path = "runs",
@@ -88,7 +88,7 @@ def fit(
         val: The same. Left out, a folder or a DataModule still holds some images back.
         criterion: The loss. Left out, cross-entropy.
         optimizer: An optimizer, or a function from parameters to one. Left out, AdamW.
-        epochs: In all, counting those before a resume.
+        epochs: In all, counting those before a resume. Left out, 5.
         save: "best" keeps best.ckpt and last.ckpt, "every" each epoch too, and "none" nothing.
         name: The run goes to out/name/version_N. Left out, the net's name.
         out: The folder for all runs.
@@ -108,6 +108,8 @@ def fit(
     require(not unknown, f"Neither fit nor Lightning's Trainer takes {unknown}. {remedy}")
     plain = take([k for k, v in trainer_options.items() if isinstance(v, str | int | float)])
     name = name or (net.split("/")[-1] if isinstance(net, str) else type(net).__name__)
+    if epochs is None and not (given.is_own(net) and "max_steps" in plain):
+        epochs = 5
     trainer = {"max_epochs": epochs, "default_root_dir": str(out)} | plain
 
     with quiet_libraries():

@@ -139,18 +139,42 @@ def predict():
         )
 
 
+TINY = "--config photos --net.backbone test_resnet --net.pretrained false"
+
+
+def made_up_photos(folder, count, classes, size=(320, 240), start=0):
+    rng = np.random.default_rng(start)
+    for number in range(start, start + count):
+        path = Path(f"{folder}/{number % classes}/{number}.jpg")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(rng.integers(0, 256, (6, 8, 3), np.uint8)).resize(size).save(path)
+    return folder
+
+
 def scale():
-    flags = "--net.backbone test_resnet --net.pretrained false --data.image_size 128"
     for count in [2000] if options.quick else [2000, 20000]:
-        rng = np.random.default_rng(0)
-        for number in range(count):
-            path = Path(f"scale-{count}/{number % 10}/{number}.jpg")
-            path.parent.mkdir(parents=True, exist_ok=True)
-            Image.fromarray(rng.integers(0, 256, (6, 8, 3), np.uint8)).resize((320, 240)).save(path)
+        folder = made_up_photos(f"scale-{count}", count, 10)
         empty_cache()
-        for state in ("cold", "warm"):
-            fit = ours(f"fit --config photos {flags} --data.root scale-{count}")
-            row(f"tiny backbone, {count:,} images, {state} cache", fit)
+        for state in ("cold cache", "warm cache", "one more photo"):
+            made_up_photos(folder, state == "one more photo", 10, start=count)
+            fit = ours(f"fit {TINY} --data.image_size 128 --data.root {folder}")
+            row(f"tiny backbone, {count:,} images, {state}", fit)
+
+
+def memory():
+    small = f"{TINY} --data.image_size 32 --trainer.max_epochs 1 --data.root"
+    for classes in [1000] if options.quick else [1000, 10000]:
+        folder = made_up_photos(f"classes-{classes}", 5 * classes, classes, (40, 30))
+        ours(f"fit --name {folder} {small} {folder}")
+        row(f"`validate`, {classes:,} classes", ours("validate"))
+    for count in [2000] if options.quick else [2000, 20000]:
+        folder = made_up_photos(f"unseen-{count}", count, 1, (40, 30))
+        predicted = ours(f"predict --ckpt_path runs/classes-1000/version_0 --input {folder}")
+        row(f"`predict`, {count:,} images of 1,000 classes", predicted)
+    for folds in (2, 10):
+        flags = f"--config cifar10 --trainer.max_steps 2 --pictures false --folds {folds}"
+        flags += " --trainer.val_check_interval 2"
+        row(f"`crossval`, {folds} folds", ours(f"crossval {flags} --data.root", options.data))
 
 
 def pictures():
@@ -186,8 +210,8 @@ def describe_hardware():
 
 JOBS = {
     f.__name__: f
-    for f in (start_up, lenet, mnist, step, python, photos, predict, scale, pictures, speedrun)
-}
+    for f in (start_up, lenet, mnist, step, python, photos, predict, scale, memory, pictures)
+} | {"speedrun": speedrun}
 SLOW = {"mnist", "photos", "speedrun"}
 
 parser = argparse.ArgumentParser(description=__doc__)

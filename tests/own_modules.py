@@ -5,6 +5,7 @@ import signal
 
 import lightning
 import torch
+from lightning.pytorch.cli import OptimizerCallable
 from torch import nn
 from torch.nn import functional as F
 from torch.utils.data import DataLoader, TensorDataset
@@ -164,3 +165,23 @@ class CtrlC(lightning.Callback):
 def small_net(num_classes, channels, width=4):
     layers = nn.Conv2d(channels, width, 3), nn.AdaptiveMaxPool2d(4), nn.Flatten()
     return nn.Sequential(*layers, nn.Linear(16 * width, num_classes))
+
+
+class TwoValidations(Squares):
+    def val_dataloader(self):
+        return [DataLoader(squares(15, seed), 4) for seed in (1, 2)]
+
+
+class Composed(Classifier):
+    def __init__(self, backbone: nn.Module, optimizer: OptimizerCallable = torch.optim.Adam):
+        lightning.LightningModule.__init__(self)
+        self.save_hyperparameters()
+        self.backbone, self.optimizer = backbone, optimizer
+        self.drop, self.layer = nn.Identity(), nn.Linear(64, 3)
+
+    def validation_step(self, batch, batch_idx, dataloader_idx=0):
+        loss = F.cross_entropy(self(batch[0]), batch[1])
+        self.log_dict({"val_kl_loss": -loss, "val_total_loss": loss})
+
+    def configure_optimizers(self):
+        return self.optimizer(self.parameters())

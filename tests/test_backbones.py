@@ -142,6 +142,7 @@ def test_ctrl_c_keeps_the_features_and_leaves_no_empty_run(monkeypatch):
 
     run_cli(f"fit {TINY} --data.root pics --data.image_size 16")
     monkeypatch.setattr(Backbone, "features", interrupted)
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts without it
     with pytest.raises(SystemExit) as stop:
         run_cli(f"fit {TINY} --data.root pics --trainer.accelerator cpu")
     assert stop.value.code == 130

@@ -54,6 +54,12 @@ def test_extending():
     assert np.mean(angles[:20]) < -20 and np.mean(angles[20:]) > 20
 
 
+def test_lightning():
+    follow("lightning.md")
+    assert results("runs/LitModel/version_0")["val_loss"] < 0.8
+    assert list(Path("lightning_logs").rglob("*.ckpt"))
+
+
 def test_photos():
     follow("photos.md")
     assert results("runs/shapes/version_0")["val/acc"] > 0.9

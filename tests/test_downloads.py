@@ -47,7 +47,7 @@ def test_it_downloads_once(served):
     assert labels() == [3, 7]
 
 
-@pytest.mark.parametrize("content", [None, gzip.compress(b"other data"), b"<html>"])
+@pytest.mark.parametrize("content", [None, gzip.compress(b"other data", mtime=0), b"<html>"])
 def test_a_failed_download_says_what_to_do(served, content):
     served.write_bytes(content) if content else served.unlink()
     message = refusal("fit --config mnist")

@@ -44,7 +44,13 @@ def task():
 def test_no_output_replaces_an_input_however_it_is_spelled(task):
     run = "runs/photos/version_0"
     inputs = ["new/../sample.csv", "train.csv", "link.csv", "hard.csv", "new/1.png", "train/0.png"]
-    inputs += ["holiday.jpg", "mine.yaml", f"{run}/metrics.csv", f"{run}/checkpoints/last.ckpt"]
+    inputs += [
+        shutil.copy(f"{run}/checkpoints/last.ckpt", "other.ckpt"),
+        "holiday.jpg",
+        "mine.yaml",
+        f"{run}/metrics.csv",
+        f"{run}/checkpoints/last.ckpt",
+    ]
     for path in inputs:
         before = Path(path).read_bytes()
         assert "would be overwritten" in refusal(task, path)

@@ -126,6 +126,27 @@ def test_without_validation_the_last_weights_are_the_best():
         run.test()
 
 
+def test_nested_classes_two_validations_and_steps_without_epochs():
+    named = "--model own_modules.Composed --data own_modules.TwoValidations"
+    run_cli(f"fit {named} --model.backbone torch.nn.ReLU --optimizer SGD --trainer.max_steps 48")
+    run = "runs/Composed/version_0"
+    rows = epoch_rows(run)
+    assert len(rows) == 8
+    assert "val_total_loss/dataloader_idx_1" in rows[0]
+    assert results(run)["epoch"] == 8  # by the total, as the other only rises
+    loaded = own_modules.Composed.load_from_checkpoint(f"{run}/checkpoints/best.ckpt")
+    assert isinstance(loaded.backbone, torch.nn.ReLU)
+
+
+def test_a_stock_file_for_one_class():
+    Path("stock.yaml").write_text(
+        "model: {lr: 0.02}\ndata: {batch_size: 24}\ntrainer: {max_epochs: 1}"
+    )
+    run_cli(f"fit --config stock.yaml {OWN}")
+    content = checkpoint("runs/stock/version_0")
+    assert (content["global_step"], content["hyper_parameters"]["lr"]) == (2, 0.02)
+
+
 def test_a_nan_stops_it():
     assert "The loss is" in refusal(f"fit {OWN} --model.lr 1e38")
 

@@ -1,9 +1,10 @@
 """Our data and tasks under Lightning's own Trainer, and subclasses of our tasks under ours."""
 
 import lightning
+import onnxruntime
 import pytest
 import torch
-from helpers import QUICK, checkpoint, curve, epoch_rows, results, run_cli
+from helpers import QUICK, checkpoint, curve, epoch_rows, make_image, refusal, results, run_cli
 from own_modules import Classifier, squares
 from torch import nn
 from torch.nn import functional as F
@@ -113,6 +114,47 @@ def test_a_subclasss_own_optimizer_keeps_its_rate():
     run_cli(f"fit {QUICK} --model {__name__}.OwnOptimizer")
     assert [rate for _, rate in curve("runs/digits/version_0", "lr")] == pytest.approx([0.03] * 12)
     assert checkpoint("runs/digits/version_0")["state_dict"]["net.normalize.mean"] > 0.1
+
+
+def test_a_flag_that_it_would_ignore_is_refused():
+    assert "would ignore --optimizer" in refusal(
+        f"fit {QUICK} --model {__name__}.OwnOptimizer --optimizer.lr 1"
+    )
+
+
+class Negative(Classify):
+    """Few arguments, and hooks that do not call super()."""
+
+    def __init__(self, net: nn.Module):
+        super().__init__(net, schedule="linear")
+
+    def on_after_batch_transfer(self, batch, dataloader_idx):
+        return 1 - batch[0], batch[1]
+
+    def on_train_batch_start(self, batch, batch_idx):
+        pass
+
+    def on_validation_epoch_end(self):
+        pass
+
+
+def test_a_subclass_with_few_arguments_and_its_own_hooks_has_every_command():
+    named, run = f"--model {__name__}.Negative", "runs/digits/version_0"
+    run_cli(f"fit {named} --net LeNet --optimizer AdamW --trainer.max_epochs 3 --pictures false")
+    assert curve(run, "lr")[-1][1] < 0.0001
+    plain, averaged = (
+        run_cli(f"test {named} --tta {tta}").split("Results")[0] for tta in ("false", "true")
+    )
+    assert plain != averaged
+    run_cli(f"export {named}")
+    test = Digits().sample("test", 1000)
+    (chances,) = onnxruntime.InferenceSession("model.onnx").run(
+        None, {"images": test.images.numpy()}
+    )
+    accuracy = (chances.argmax(1) == test.targets.numpy()).mean()
+    assert accuracy == pytest.approx(results(run)["test/acc"], abs=0.02) and accuracy > 0.5
+    assert "Wrote 1" in run_cli(f"predict {named} --input", make_image("a.png"))
+    assert Negative.load_from_checkpoint(f"{run}/checkpoints/best.ckpt").spec.shape == [1, 28, 28]
 
 
 def test_a_task_and_a_scheduler_from_python():

@@ -36,6 +36,7 @@ def read(content, files=EXPECTED, column=None, root="train", **how):
         "id,label,,\n1,cat,,\n2,dog,,\n3,cat,,\n1,cat,,\n",
         "id,cat,dog\n1,1,0\n2,0,1\n3,1,0\n",
         "id,cat,dog\n1,1.0,0.0\n2,0.0,1.0\n3,1.0,0.0\n",
+        "1,cat\0\n2,dog\n3,cat\n",
         "Image,Id\n1.jpg,cat\n2.jpg,dog\n3.jpg,cat\n",
     ],
 )
@@ -92,6 +93,7 @@ def test_class_names_with_spaces_are_not_several_labels():
         ("a,b,l\n1,2,cat\n2,3,dog\n3,1,cat\n", "both column a and column b"),
         ("id,l\n1,5\n2,5.0\n3,4\n", "both 5 and 5.0"),
         ("id,cat,dog\n,-,-\n1,1,0\n2,0,1\n", "cat, dog"),
+        ("id,is_valid\n1,True\n2,False\n", "no column of labels"),
         ("id\n1\n2\n", "no column of labels"),
         ("id,l\nx,cat\n", "No column"),
         ("", "No column"),

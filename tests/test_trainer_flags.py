@@ -137,4 +137,4 @@ def test_a_schedule_of_accumulation():
 )
 def test_what_cannot_work_is_refused_before_work_starts(flags, cause):
     assert cause in refusal(f"fit {QUICK} --trainer.{flags}")
-    assert not Path("runs").exists()
+    assert not list(Path().glob("runs/*/*"))

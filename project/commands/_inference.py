@@ -15,7 +15,6 @@ from torch import Tensor, nn
 from project.console import short
 from project.data.images import Images
 from project.data.module import ImageData
-from project.engine import recipes
 from project.engine.experiment import Experiment
 from project.engine.job import Job
 from project.engine.loaders import file_transform_of, idle_trainer
@@ -36,7 +35,6 @@ def only_one(trained: list[Experiment]) -> Job:
 
 def read_by(jobs: Sequence[Job]) -> Iterator[Path]:
     """The files that these runs consist of, and all that their settings name."""
-    yield from recipes.READ
     for job in jobs:
         assert job.saved
         stored = flattened(job.saved.content["config"])
@@ -52,8 +50,9 @@ def read_by(jobs: Sequence[Job]) -> Iterator[Path]:
 def as_image_task(job: Job, own_step: bool = False) -> Job:
     """The user's own module becomes the net of a Classify. `own_step` heeds its predict_step."""
     task, name = job.task, type(job.task).__name__
+    for owner in filter(None, (task, job.data)):
+        owner.trainer = idle_trainer()
     if job.saved and is_overridden("setup", task):  # it may make layers
-        task.trainer = idle_trainer()
         task.setup("predict")
         job.saved.load_into(task)
     if isinstance(task, ImageTask):
@@ -74,7 +73,7 @@ class ClassScores(nn.Module):
     def __init__(self, module: Any, spec: Spec, own_step: bool) -> None:
         super().__init__()
         self.module, self.own_step, self.takes_pairs = module, own_step, own_step
-        module.trainer, self.count = idle_trainer(), len(spec.classes)
+        self.count = len(spec.classes)
         name = f"{type(module).__name__}.{'predict_step' if own_step else 'forward'}"
         require(
             own_step or is_overridden("forward", module), f"Add {name}: images to class scores."
@@ -93,10 +92,7 @@ class ClassScores(nn.Module):
         self.gives_chances = bool(tried.min() >= 0 and (tried.sum(1) - 1).abs().max() < 1e-3)
 
     def _outputs(self, images: Tensor) -> Any:
-        batch = Batch(images, images.new_zeros(images.shape[0], dtype=torch.long))
-        batch = self.module.on_after_batch_transfer(
-            self.module.on_before_batch_transfer(batch, 0), 0
-        )
+        batch = through_hooks(self.module, images)
         if not self.own_step:
             return self.module(batch[0])
         step = self.module.predict_step
@@ -108,6 +104,19 @@ class ClassScores(nn.Module):
     def forward(self, images: Tensor) -> Tensor:
         outputs = self._outputs(images)
         return outputs.clamp(min=1e-30).log() if self.gives_chances else outputs
+
+
+def through_hooks(owner: Any, images: Tensor) -> Any:
+    """As a batch, after what the user's module or data does to each on its way to the device."""
+    batch = Batch(images, images.new_zeros(images.shape[0], dtype=torch.long))
+    return owner.on_after_batch_transfer(owner.on_before_batch_transfer(batch, 0), 0)
+
+
+def prepared(job: Job, images: Tensor) -> Tensor:
+    """For commands that have no Trainer to call those hooks."""
+    for owner in (job.data, job.task) if isinstance(job.data, ImageData) else [job.task]:
+        images = through_hooks(owner, images)[0]
+    return images
 
 
 def on_files(job: Job, sources: Sequence[Source], decoded: dict) -> Job:
@@ -141,6 +150,9 @@ def predictions(jobs: Sequence[Job], sources: Sequence[Source]) -> Iterator[Any]
     require(len(kinds) == 1, "Models that are averaged must have the same task and classes.")
     decoded: dict = {}
     outputs = [outputs_of(on_files(job, sources, decoded)) for job in jobs]
+    require(
+        outputs[0].ndim > 1 or not isinstance(first, Classify), "predict_step must give scores."
+    )
     for row, source in enumerate(sources):
         mean = sum(each[row] for each in outputs) / len(jobs)
         yield first.interpret(mean, partial(open_image, source, white=first.spec.white))

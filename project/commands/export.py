@@ -4,26 +4,27 @@ import contextlib
 import json
 import logging
 import warnings
+from functools import partial
 from pathlib import Path
 
 import torch
 from torch import Tensor, nn
 
-from project.commands._inference import as_image_task, only_one, read_by
+from project.commands._inference import as_image_task, only_one, prepared, read_by
 from project.console import import_extra, say, short
 from project.engine.experiment import Experiment
+from project.engine.job import Job
 from project.errors import require
 from project.files.disk import require_writable, write
-from project.tasks.task import Task
 
 
 class Inference(nn.Module):
-    def __init__(self, task: Task) -> None:
+    def __init__(self, job: Job) -> None:
         super().__init__()
-        self.task = task
+        self.task, self.prepare = job.task, partial(prepared, job)
 
     def forward(self, images: Tensor) -> Tensor:
-        return self.task.infer(images)
+        return self.task.infer(self.prepare(images))
 
 
 def export(trained: list[Experiment], output: Path = Path("model.onnx")) -> None:
@@ -38,7 +39,7 @@ def export(trained: list[Experiment], output: Path = Path("model.onnx")) -> None
     task, spec = job.task, job.task.spec
     require_writable([output], read_by([job]))
     task.care.try_out(task, fastest=False)
-    model = Inference(task).eval()
+    model = Inference(job).eval()
 
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"), contextlib.redirect_stdout(None):

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from torch.utils.tensorboard import SummaryWriter
 
-from project.commands._inference import as_image_task, on_files, only_one
+from project.commands._inference import as_image_task, on_files, only_one, prepared
 from project.console import say, short
 from project.engine import runs
 from project.engine.experiment import Experiment
@@ -32,6 +32,7 @@ def inspect(trained: list[Experiment], input: Path | None = None) -> None:
     task, net, classes = job.task.eval(), job.task.net, job.task.spec.classes
     task.care.try_out(task, fastest=False)
     batch = pick_images(job, input)
+    batch = batch._replace(images=prepared(job, batch.images))
     heat, outputs = gradcam.gradcam(task, net, batch.images)
     captions = ["\n"] * len(outputs)
     if classes and outputs.ndim == 2:

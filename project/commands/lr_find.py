@@ -51,7 +51,7 @@ def lr_find(
     with style.applied():
         publish({"lr_find": draw(rates, losses, rate)}, folder, [], 0)
     named = flattened(job.config).keys() & {"optimizer.lr", "model.lr", "model.learning_rate"}
-    say(f"Suggested:  --{max(named, default='optimizer.lr')} {rate:.2g}")
+    say(f"Suggested:  --{min(named, default='optimizer.lr')} {rate:.2g}")
     say(f"Plot:       {short(folder / 'report' / 'lr_find.png')}")
 
 

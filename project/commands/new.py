@@ -43,13 +43,13 @@ def new(folder: Path, config: str = DEFAULT, all: bool = False) -> None:
     places |= {source: source.relative_to(extras) for source in files(extras)}
     flags = " --data.root FOLDER" if config.startswith("photos") else ""
     blanks = {"{name}": name, "{recipe}": config, "{flags}": flags}
-    blanks[f'DEFAULT = "{DEFAULT}"'] = f'DEFAULT = "{config}"'
     for source, place in places.items():
         if source.suffix not in TEXT_FILES:
             write(folder / place, source.read_bytes())
             continue
         text = source.read_text("utf-8") if is_starter else renamed(source.read_text("utf-8"), name)
-        for blank in blanks if extras in source.parents or source.stem == "recipes" else []:
+        text = text.replace(f'DEFAULT = "{DEFAULT}"', f'DEFAULT = "{config}"')
+        for blank in blanks if extras in source.parents else []:
             text = text.replace(blank, blanks[blank])
         for link, title, page in re.findall(r"(\[([^]]+)]\((\w+\.(?:md|ipynb))\))", text):
             text = text if TEMPLATE / "docs" / page in places else text.replace(link, title)

@@ -174,7 +174,8 @@ class ImageData(LightningDataModule):
         return Batch(self.augment.recolour(images), targets)
 
     def _running_trainer(self) -> Trainer | None:
-        return self.trainer if self.trainer and not self.trainer.state.stopped else None
+        is_running = self.trainer and self.trainer.state.status == "running"
+        return self.trainer if is_running else None
 
     def _served(self, split: str, batch_size: int) -> tuple[Any, Tensor, Tensor, int, int, Any]:
         images, trainer = self.images(split), self._running_trainer()

@@ -14,7 +14,14 @@ from project.data.targets import Classes
 from project.engine.protocols import Spec
 from project.errors import UserError, require, require_none
 from project.files.cache import cache_folder, cached_photos
-from project.files.folders import Labelled, find_images, nfc, read_classes, read_layout, subfolders
+from project.files.folders import (
+    Labelled,
+    find_images,
+    nfc,
+    read_classes,
+    read_layout,
+    subfolders,
+)
 from project.files.labels import Reading, read_labels, read_names
 from project.files.splits import join_groups
 

@@ -4,14 +4,24 @@ import time
 from typing import Any
 
 from lightning import Trainer
+from lightning.pytorch import callbacks as stock
 
 from project.engine.history import History, Late
 from project.engine.job import Job
 from project.engine.loaders import fingerprint_of
-from project.engine.protocols import ImageSource
+from project.engine.protocols import ImageSource, ImageTask
 from project.engine.saved import FORMAT, SafeFiles, Saved
 from project.errors import require
 from project.files.disk import write
+
+# Their results would be missing from the checkpoints, or could not be resumed.
+REFUSED = {
+    stock.StochasticWeightAveraging: "WeightAveraging and EMAWeightAveraging can.",
+    stock.LearningRateFinder: "Use the command lr_find.",
+    stock.BatchSizeFinder: "Set --data.batch_size.",
+    stock.ModelPruning: "Prune the trained net instead.",
+    stock.OnExceptionCheckpoint: "last.ckpt is kept up to date without it.",
+}
 
 
 class Checkpoints(Late):
@@ -26,6 +36,11 @@ class Checkpoints(Late):
         self.enabled = save != "none"
         self.every = save if isinstance(save, int) else int(save == "every")
         self.files = SafeFiles(job.saved)
+
+    def setup(self, trainer: Any, task: Any, stage: str) -> None:
+        for kind, instead in REFUSED.items():
+            is_there = any(isinstance(callback, kind) for callback in trainer.callbacks)
+            require(not is_there, f"{kind.__name__} cannot run here. {instead}")
 
     def on_fit_start(self, trainer: Trainer, task: Any) -> None:
         self.folder = self.history.folder.path / "checkpoints"
@@ -55,7 +70,7 @@ class Checkpoints(Late):
         if self.every and row["epoch"] % self.every == 0:
             self.save(trainer, f"epoch_{row['epoch']}")
         self.save(trainer, "last", may_wait=True)
-        if history.validated or not trainer.enable_validation:
+        if trainer.fit_loop.epoch_loop.val_loop._has_run or not trainer.enable_validation:
             history.ranking.require_among({name: 0 for each in history.rows for name in each})
 
     def _save_if_best(self, trainer: Trainer) -> None:
@@ -87,6 +102,11 @@ class Checkpoints(Late):
 
     def on_save_checkpoint(self, trainer: Trainer, task: Any, checkpoint: dict) -> None:
         checkpoint |= {"format_version": FORMAT, **self.description}
+        arguments = (self.job.config["model"] or {}).get("init_args", {})
+        classes = {k: v for k, v in arguments.items() if isinstance(v, dict) and "class_path" in v}
+        if classes and not isinstance(task, ImageTask):  # as LightningCLI, for load_from_checkpoint
+            again = {"_instantiator": "lightning.pytorch.cli.instantiate_module"}
+            checkpoint["hyper_parameters"] = arguments | dict(task.hparams) | classes | again
 
 
 def require_same_basis(job: Job, fingerprint: dict[str, str]) -> None:

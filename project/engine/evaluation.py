@@ -19,7 +19,6 @@ from project.engine.pictures import publish_png
 from project.engine.protocols import Batch, ImageSource, ImageTask
 from project.engine.trainer import make_trainer
 from project.errors import require
-from project.files.transforms import seeded
 from project.reports import style
 
 
@@ -37,7 +36,7 @@ def evaluate(job: Job, split: str, place: Path | None = None) -> tuple[Row, Path
     as_a_peek = LambdaCallback(setup=lambda *_, **stage: torch.default_generator.manual_seed(0))
     trainer = make_trainer(job, [folder, as_a_peek], RunLogger(folder, draws_curves=False))
     run = trainer.test if split == "test" else trainer.validate
-    with seeded(0):
+    with torch.random.fork_rng(devices=[]):
         run(task, datamodule=job.data, ckpt_path=job.ckpt_path, verbose=False)
     results = {
         name if split in name else f"{split}/{name}": float(value)

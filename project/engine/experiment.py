@@ -87,11 +87,16 @@ class Experiment(cli.LightningCLI):
             layers.insert(0, layering.spelled_out(recipes.read_recipe(recipes.DEFAULT)))
             if layering.is_own(model := layering.find(layering.class_path(chosen, "model"))):
                 layers[0]["name"] = model.__name__
+                if "trainer.max_steps" in self.users_keys:  # which alone sets no limit on epochs
+                    del layers[0]["trainer"]
         layers = layering.without_leftovers(layers)
         self.named_keys = layering.named_keys(layers, flags)
         # A class replaces another only at its flag's place, as earlier flags may be for the other.
-        layers[-1] = {k: v for k, v in chosen.items() if not any(k in each for each in layers[:-1])}
-        files = [f"--config={json.dumps(layer, default=str)}" for layer in layers]
+        layers.pop()
+        first = {
+            k: v for k, v in chosen.items() if not any(layering.class_path(x, k) for x in layers)
+        }
+        files = [f"--config={json.dumps(layer, default=str)}" for layer in (first, *layers)]
         self.config = parser.parse_args(files + flags)
         for key, value in self.config.items():
             if isinstance(value, Path):  # so that the run can be used from any other folder
@@ -124,7 +129,7 @@ class Experiment(cli.LightningCLI):
         options = Options(**{field.name: self.config[field.name] for field in fields(Options)})
         task = given if isinstance(given, LightningModule) else self._task(given, spec)
         require(isinstance(task, ImageTask) or not options.tta, "This model takes no --tta.")
-        if task is given and isinstance(task, ImageTask):
+        if isinstance(task, ImageTask):  # a subclass need not take these as arguments
             spec = task.spec = task.spec if task.spec.shape else spec or task.spec
             task.tta |= options.tta
         if self.saved:
@@ -173,7 +178,7 @@ class Experiment(cli.LightningCLI):
     def _task(self, net: nn.Module | None, spec: Spec | None, **how: Any) -> Any:
         again = f"For a run that was trained from Python, use {PACKAGE.name}.load(RUN, net=...)."
         require(self.config.get("model"), f"No model is named. Add --model NAME. {again}")
-        accepted = self.config.get("model.init_args") or Namespace()
+        accepted: Any = self.config.get("model.init_args") or Namespace()
         sizes = dict.fromkeys(SIZES) if spec is None else sizes_of(spec)
         if net is None:
             net = self._build("net", sizes | {"from_checkpoint": self.saved is not None})
@@ -182,16 +187,17 @@ class Experiment(cli.LightningCLI):
             net is not None or is_own or "net" not in accepted or accepted.get("net"),
             f"No net is named. Add --net NAME, or pass its net again: {again}",
         )
-        parts = {"net": net, "tta": self.config["tta"] or None}
-        parts |= {part: self._build(part) for part in ("optimizer", "lr_scheduler")}
         require(net is None or "net" in accepted, "This model has no argument called net.")
-        unset = {name: size for name, size in sizes.items() if accepted.get(name) is None}
+        makers = {part: self._build(part) for part in ("optimizer", "lr_scheduler")}
+        flagged = {key.split(".")[0] for key in layering.named_keys([], self.flags)}
+        makers = {k: schedulers.Watched(v) if k in flagged else v for k, v in makers.items() if v}
+        offered = {name: size for name, size in sizes.items() if accepted.get(name) is None}
+        offered |= {"net": net, "spec": None if is_own else spec, **makers}
         if is_own:
             self._set_seed()  # it starts from the weights that a plain script would give it
-        task = self._build("model", parts | unset | ({} if is_own else {"spec": spec}), **how)
-        left_over = {name: parts[name] for name in ("optimizer", "lr_scheduler") if parts[name]}
-        if any(name not in accepted for name in left_over):
-            schedulers.configure(task, **left_over)
+        task = self._build("model", offered, **how)
+        if isinstance(task, LightningModule):
+            schedulers.hand_over(task, makers, accepted)
         return task
 
     def _build(self, part: str, offered: dict[str, Any] | None = None, **how: Any) -> Any:
@@ -230,4 +236,5 @@ def stored_arguments(task: type, path: Any, given: dict[str, Any]) -> dict[str, 
         layer["model"] = f"{task.__module__}.{task.__qualname__}"
     arguments_only = [(lambda kind, **arguments: arguments, LightningModule, True)]
     experiment = Experiment([layer], saved=Saved.read(Path(path)))
-    return experiment._task(given.get("net"), spec, instantiators=arguments_only) | given
+    arguments = experiment._task(given.get("net"), spec, instantiators=arguments_only)
+    return {"spec": spec} | arguments | given

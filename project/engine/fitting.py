@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 from lightning import Callback
-from lightning.pytorch import callbacks as stock
 from lightning.pytorch.utilities.model_helpers import is_overridden
 from torch import nn
 
@@ -26,16 +25,6 @@ from project.engine.ranking import Ranking
 from project.engine.stopping import EarlyStop, Interruptions
 from project.engine.trainer import make_trainer
 from project.errors import require
-from project.files.transforms import as_list
-
-# Their results would be missing from the checkpoints, or could not be resumed.
-REFUSED = {
-    stock.StochasticWeightAveraging: "WeightAveraging and EMAWeightAveraging can.",
-    stock.LearningRateFinder: "Use the command lr_find.",
-    stock.BatchSizeFinder: "Set --data.batch_size.",
-    stock.ModelPruning: "Prune the trained net instead.",
-    stock.OnExceptionCheckpoint: "last.ckpt is kept up to date without it.",
-}
 
 
 def fit(
@@ -99,9 +88,6 @@ def check_settings(job: Job) -> None:
         require(job.flags.get(name) != 0, f"With --trainer.{name} 0 there is nothing to train.")
     accumulation = job.flags.get("accumulate_grad_batches", 1)
     require(accumulation > 0, "--trainer.accumulate_grad_batches must be 1 or more.")
-    for callback in as_list(job.flags.get("callbacks")):
-        for kind, instead in REFUSED.items():
-            require(not isinstance(callback, kind), f"{kind.__name__} cannot run here. {instead}")
     norms = [type(m) for m in job.task.modules() if isinstance(m, nn.modules.batchnorm._BatchNorm)]
     own = [kind.__name__ for kind in norms if kind.forward is not nn.BatchNorm2d.forward]
     own = [name for name in own if name != "SyncBatchNorm"] if job.flags["sync_batchnorm"] else []

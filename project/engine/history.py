@@ -45,6 +45,11 @@ class History(Late):
         self.at_epoch_end: Row = {}
         self.elapsed, self.started = 0.0, time.monotonic()
 
+    @property
+    def best_model_path(self) -> str:
+        """A module may ask trainer.checkpoint_callback for it, which is this callback."""
+        return str(self.folder.path / "checkpoints" / "best.ckpt") if self.best else ""
+
     def on_train_start(self, trainer: Trainer, task: Any) -> None:
         self.started = time.monotonic() - self.elapsed
         if not trainer.enable_validation:

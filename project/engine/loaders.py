@@ -16,7 +16,13 @@ from torchvision.datasets import VisionDataset
 
 from project.engine.protocols import Batch, Spec
 from project.errors import require, require_none
-from project.files.transforms import as_list, digest_of, is_random, seeded, to_float
+from project.files.transforms import (
+    as_list,
+    digest_of,
+    is_random,
+    seeded,
+    to_float,
+)
 
 
 class Loaders(LightningDataModule):

@@ -21,7 +21,14 @@ def ends_step(trainer: Trainer, batch_idx: int) -> bool:
 
 def logged(trainer: Trainer) -> dict[str, Tensor]:
     """What self.log holds for this step or, at its end, this epoch."""
-    return one_name_each(trainer._logger_connector.metrics["callback"]) if trainer._results else {}
+    values: dict[str, Tensor] = {}
+    if results := trainer._results:
+        current = results.dataloader_idx
+        for loader in dict.fromkeys(result.meta.dataloader_idx for result in results.values()):
+            results.dataloader_idx = loader  # Lightning shows one loader's values at a time
+            values |= trainer._logger_connector.metrics["callback"]
+        results.dataloader_idx = current
+    return one_name_each(values)
 
 
 def one_name_each(values: dict[str, Tensor]) -> dict[str, Tensor]:

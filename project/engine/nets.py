@@ -1,4 +1,4 @@
-"""What a task's net needs around training, under any Trainer."""
+"""What a task needs around its steps, under any Trainer. A subclass's hooks cannot displace it."""
 
 import contextlib
 import itertools
@@ -56,7 +56,8 @@ class NetCare(Callback):
         if task.spec.shape:
             self.try_out(task, fastest=not self.is_tiny)
 
-    def on_train_batch_start(self, trainer: Trainer, *step: Any) -> None:
+    def on_train_batch_start(self, trainer: Trainer, task: Any, batch: Any, index: int) -> None:
+        task.set_rates(index)
         if self.is_tiny:
             torch.backends.mkldnn.enabled = False  # type: ignore[assignment]
 
@@ -64,7 +65,7 @@ class NetCare(Callback):
         if self.is_tiny:
             torch.backends.mkldnn.enabled = True  # type: ignore[assignment]
 
-    on_exception = on_train_batch_end
+    on_exception = on_train_batch_end  # type: ignore[assignment]
 
     def on_fit_start(self, trainer: Trainer, task: Any) -> None:
         task.train()
@@ -81,6 +82,12 @@ class NetCare(Callback):
         if trainer.state.fn == "fit" and self.settling_images is not None and trainer.global_step:
             with trainer.precision_plugin.forward_context():
                 task.net.settle(self.settling_images.to(task.device))
+
+    def on_validation_epoch_end(self, trainer: Trainer, task: Any) -> None:
+        task.log_dict(task.tally.results(task, "val"))
+
+    def on_test_epoch_end(self, trainer: Trainer, task: Any) -> None:
+        task.log_dict(task.tally.results(task, "test"))
 
     def on_save_checkpoint(self, trainer: Trainer, task: Any, checkpoint: dict) -> None:
         checkpoint["spec"] = asdict(task.spec)

@@ -52,6 +52,8 @@ class ImageTask(Protocol):
         care: Any  # a nets.NetCare
         tally: Any  # a tally.Tally
         tta: bool
+        optimizer: Callable | None
+        lr_scheduler: Callable | None
 
     def views(self, images: Tensor) -> list[Tensor]: ...
     def infer(self, images: Tensor) -> Tensor: ...

@@ -12,6 +12,9 @@ from project.errors import require
 
 LOWER = r"loss|err|(?<![a-z])(r?mse|mae|nll|kl|fid|ppl|perplexity)(?![a-z])"
 HIGHER = r"acc|f1|auc|auroc|precision|recall|iou|dice|psnr|ssim|kappa|(?<![a-z])(m?ap|r2)(?![a-z])"
+WHOLE_LOSS = (
+    r"(?i)([\W_]|val(id(ation)?)?|total|avg|mean|loss|dataloader_idx_0)+"  # not val_kl_loss
+)
 
 
 class Ranking:
@@ -24,7 +27,8 @@ class Ranking:
     def choose(self, validated: Collection[str]) -> None:
         """Among the names that validation logs: the module's choice, else a loss, else none."""
         losses = [name for name in validated if "loss" in name.lower()]
-        self.loss = min(losses, key=len, default=None)  # val_loss, and not val_recon_loss
+        whole = [name for name in losses if re.fullmatch(WHOLE_LOSS, name)]
+        self.loss = next(iter(whole or losses), None) if whole or len(losses) == 1 else None
         if self.monitor is None:
             if self.declared and self.declared.monitor in validated:
                 self.monitor = self.declared.monitor

@@ -11,7 +11,6 @@ from project.errors import UserError, require
 from project.files.disk import read_text
 
 DEFAULT = "digits"
-READ: set[Path] = set()  # the files of settings that have been read, which no output may replace
 
 
 def recipe_names() -> list[str]:
@@ -27,7 +26,6 @@ def read_recipe(name: str) -> dict[str, Any]:
 
 
 def read_yaml(path: Path) -> dict[str, Any]:
-    READ.add(path.absolute())
     try:
         content = get_loader("yaml")(read_text(path))  # unlike PyYAML's own, it knows 1e-3
     except yaml.YAMLError as error:

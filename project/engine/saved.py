@@ -30,7 +30,8 @@ class Saved:
     @classmethod
     def read(cls, path: Path) -> "Saved":
         content = read_file(path)
-        require(is_run_checkpoint(content), f"{path} is not a checkpoint of this template.")
+        advice = "If it is Lightning's own, open it with load_from_checkpoint."
+        require(is_run_checkpoint(content), f"{path} is not a checkpoint of a run here. {advice}")
         version, remedy = content["format_version"], "Use the newer version that wrote it."
         require(version <= FORMAT, f"{path} has format {version}, not up to {FORMAT}. {remedy}")
         return cls(path.absolute(), from_format_1(content) if version == 1 else content)

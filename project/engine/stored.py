@@ -80,7 +80,8 @@ def stored_layer(saved: Saved, above: list[dict], named: set[str], resuming: boo
         require(
             is_replaced or (path in ("trainer.callbacks", "trainer.logger") and not resuming),
             f"{saved.path} sets {path} to {str(value)[:100]}, which may be code from outside the "
-            f"template. If you trust it, add --config {(saved.run or Path('RUN')) / 'config.yaml'}",
+            f"template. If you trust it, add --config {(saved.run or Path('RUN')) / 'config.yaml'} "
+            "or, in Python, pass it as net=.",
         )
     return layer
 

@@ -18,6 +18,7 @@ from project import PACKAGE
 from project.console import say
 from project.errors import UserError, require_none
 
+NEVER_OUTPUT = {".py", ".ipynb", ".yaml", ".yml", ".ckpt", ".pt", ".pth", ".safetensors"}
 SOFTWARE = 0x0131  # the EXIF tag that marks the pictures which predict has written
 
 
@@ -116,6 +117,7 @@ def require_writable(outputs: Iterable[Path], read: Iterable[Path]) -> None:
     """The one rule for --output: never what is read, nor a picture that predict did not write."""
     existing = {identity(path): path for path in outputs if path.is_file()}
     clashes = {existing[i] for path in read if existing and (i := identity(path)) in existing}
+    clashes |= {path for path in existing.values() if path.resolve().suffix in NEVER_OUTPUT}
     for path in existing.values():
         with suppress(OSError), Image.open(path) as picture:
             if picture.getexif().get(SOFTWARE) != PACKAGE.name:

@@ -81,10 +81,10 @@ def read_labels(
 
 def split_column(table: Table, label_column: str | None) -> int | None:
     """Such as fastai's is_valid, or a column of the words train, val and test."""
-    for column in table.other_columns() if len(table.other_columns()) > 1 else []:
+    for column in (others := table.other_columns()):
         cells, title = {row[column].lower() for row in table.rows}, table.title(column)
         is_flag = re.fullmatch(r"(?i)is.?val(id(ation)?)?", title) and cells <= FLAGS.keys()
-        if title != label_column and (is_flag or cells <= SPLIT_NAMES.keys()):
+        if title != label_column and (is_flag or (cells <= SPLIT_NAMES.keys() and others[1:])):
             return column
     return None
 
@@ -135,7 +135,7 @@ def label_columns(table: Table, name: str | None, taken: set[int | None]) -> lis
     if name:
         return [find_column(table, name)]
     columns = [column for column in table.other_columns() if column not in taken]
-    require(columns, f"{table.path} names images, but has no column of labels.")
+    require(columns, f"{table.path} has no column of labels. See --data.label_column.")
     cells = {row[column] for row in table.rows for column in columns}
     if len(columns) == 1 or (table.header and cells <= {"0", "1", "0.0", "1.0", ""}):
         return columns

@@ -23,7 +23,7 @@ class Row:
     raw: list[str]
 
     def __getitem__(self, column: int) -> str:
-        return nfc(self.raw[column].strip()) if column < len(self.raw) else ""
+        return nfc(self.raw[column].strip().strip("\0")) if column < len(self.raw) else ""
 
     def filled(self) -> list[int]:
         return [column for column in range(len(self.raw)) if self[column]]

@@ -42,11 +42,11 @@ class Task(LightningModule):
     ) -> None:
         super().__init__()
         self.net, self.spec, self.tta = net, spec or Spec(), tta
-        self.optimizer, self.lr_scheduler = optimizer or AdamW, lr_scheduler
+        self.optimizer, self.lr_scheduler = optimizer, lr_scheduler
         self.schedule = schedules.NAMED[schedule] if isinstance(schedule, str) else schedule
         self.criterion = criterion or self.default_criterion()
         self.full_rates: list[float] = []  # none, if a subclass makes its own optimizer
-        self.care = nets.NetCare()  # the memory layout, and a net's calibrate and settle
+        self.care = nets.NetCare()  # calls set_rates and logs the metrics, so no hook is taken
         self.register_load_state_dict_post_hook(nets.mark_as_trained)
         self.tally = Tally()  # each image's scores, over all batches and processes
 
@@ -73,23 +73,17 @@ class Task(LightningModule):
     def predict_step(self, batch: Batch, batch_idx: int) -> Tensor:
         return self.infer(batch if isinstance(batch, Tensor) else batch[0])
 
-    def on_validation_epoch_end(self) -> None:
-        self.log_dict(self.tally.results(self, "val"))
-
-    def on_test_epoch_end(self) -> None:
-        self.log_dict(self.tally.results(self, "test"))
-
     def configure_optimizers(self) -> Any:
         has_end = self.trainer.max_epochs != -1 or self.trainer.max_steps != -1
         require(
             has_end or self.lr_scheduler or self.schedule is schedules.constant,
             "A schedule needs an end. Set --trainer.max_epochs, or --model.schedule constant.",
         )
-        optimizer = make_optimizer(self.optimizer, self)
+        optimizer = make_optimizer(self.optimizer or AdamW, self)
         self.full_rates = [float(group["lr"]) for group in optimizer.param_groups]
         return with_scheduler(optimizer, self.lr_scheduler)
 
-    def on_train_batch_start(self, batch: Batch, batch_idx: int) -> None:
+    def set_rates(self, batch_idx: int) -> None:
         if not self.trainer.lr_scheduler_configs:  # else a scheduler is in charge
             schedules.follow(self.schedule, self.full_rates, self.trainer, batch_idx)
 
@@ -129,4 +123,6 @@ class Task(LightningModule):
     def load_from_checkpoint(cls, checkpoint_path: Any, *args: Any, **kwargs: Any) -> Self:
         """As in Lightning, but a checkpoint of ours also knows how its net was made."""
         kwargs = experiment.stored_arguments(cls, checkpoint_path, kwargs)
-        return super().load_from_checkpoint(checkpoint_path, *args, **kwargs)
+        task = super().load_from_checkpoint(checkpoint_path, *args, **kwargs)
+        task.spec = kwargs["spec"] or task.spec  # a subclass need not take it as an argument
+        return task
