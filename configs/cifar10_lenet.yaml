@@ -1,4 +1,4 @@
-# 56.2% on the CIFAR-10 test set, after 35 s of training on two CPU cores.
+# 55.2% on the CIFAR-10 test set, after 35 s of training on two CPU cores.
 # The net and settings of PyTorch's CIFAR-10 tutorial.
 seed_everything: 0
 data:

@@ -1,4 +1,4 @@
-# 23.2 dB on the CIFAR-10 test set, where grey scores 21.8, after 98 s on two CPU cores.
+# 23.2 dB on the CIFAR-10 test set, where grey scores 21.8, after 102 s on two CPU cores.
 # For your own photos: --data UnlabelledPhotos --data.root FOLDER --data.image_size 64
 seed_everything: 0
 data:

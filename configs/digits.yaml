@@ -1,4 +1,4 @@
-# 98.9% on the 1,000 bundled test digits, after 2 s of training on two CPU cores.
+# 98.7% on the 1,000 bundled test digits, after 2 s of training on two CPU cores.
 # A small sample of MNIST that needs no download.
 seed_everything: 0
 data:

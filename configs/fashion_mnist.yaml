@@ -1,4 +1,4 @@
-# 92.7% on the Fashion-MNIST test set, after 20 s of training on two CPU cores.
+# 92.7% on the Fashion-MNIST test set, after 22 s of training on two CPU cores.
 seed_everything: 0
 data:
   class_path: project.data.public.FashionMNIST

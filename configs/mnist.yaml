@@ -1,4 +1,4 @@
-# 99.5% on the MNIST test set, after 8 s of training on two CPU cores.
+# 99.5% on the MNIST test set, after 9 s of training on two CPU cores.
 seed_everything: 0
 data:
   class_path: project.data.public.MNIST

@@ -1,4 +1,4 @@
-# 98.3% on the MNIST test set, after 91 s of training on two CPU cores.
+# 98.3% on the MNIST test set, after 108 s of training on two CPU cores.
 # The net and settings of Chainer's MNIST example.
 seed_everything: 0
 data:

@@ -1,4 +1,4 @@
-# 89.3% on TrashNet, after 139 s of training on two CPU cores.
+# 88.1% on TrashNet, after 140 s of training on two CPU cores.
 # A whole ResNet-18 is trained, the head first. Add --data.root FOLDER.
 seed_everything: 0
 data:
