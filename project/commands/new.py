@@ -71,8 +71,8 @@ def files(start: Path) -> list[Path]:
 def chosen(recipe: str, everything: bool, name: str) -> dict[Path, Path]:
     """The template's files that the copy gets, and their places there."""
     parts = [*ALWAYS, "pyproject.toml", "configs", "docs", *["tests"] * everything]
-    places = {p: p.relative_to(TEMPLATE) for part in parts for p in files(TEMPLATE / part)}
-    places |= {p: name / p.relative_to(PACKAGE) for p in files(PACKAGE)}
+    places = {p: name / p.relative_to(PACKAGE) for p in files(PACKAGE)}  # in a wheel, the parts too
+    places |= {p: p.relative_to(TEMPLATE) for part in parts for p in files(TEMPLATE / part)}
     places = {p: to for p, to in places.items() if not re.search(NEVER, f"/{to.as_posix()}")}
     if everything:
         return places
