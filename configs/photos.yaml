@@ -11,10 +11,13 @@ net:
   class_path: project.nets.backbone.Backbone
   init_args:
     backbone: vit_small_patch14_dinov2.lvd142m
-model:
-  class_path: project.tasks.probe.Probe
+    frozen: true
+    depths: 4
+    solve: true
+    int8: true
+model:  # other labels get project.tasks.tag, project.tasks.regress or project.tasks.grade
+  class_path: project.tasks.classify.Classify
   init_args:
-    label_smoothing: 0.1
     flips_keep_class: true
     schedule: cosine
 optimizer:
@@ -23,4 +26,4 @@ optimizer:
     lr: 0.005
     weight_decay: 0.1
 trainer:
-  max_epochs: 15
+  max_epochs: 1

@@ -1,19 +1,23 @@
-# 88.1% on TrashNet, after 140 s of training on two CPU cores.
-# A whole ResNet-18 is trained, the head first. Add --data.root FOLDER.
+# RESULT
+# The head of `photos` is solved first, and then the backbone learns too. Add --data.root FOLDER.
 seed_everything: 0
 data:
   class_path: project.data.photos.Photos
   init_args:
-    image_size: 160
-    batch_size: 32
+    image_size: 224
+    batch_size: 16
     val_fraction: 0.2
-    augment: {flip: true, zoom: 0.3, rotate: 10, brightness: 0.08, contrast: 0.2, saturation: 0.2}
+    augment: {flip: true, zoom: 0.15, contrast: 0.1, grow: 0.5}
 net:
   class_path: project.nets.backbone.Backbone
   init_args:
-    backbone: resnet18.a1_in1k
-    warm_up: 0.08
-model:
+    backbone: vit_small_patch14_dinov2.lvd142m
+    depths: 4
+    solve: true
+    int8: true
+    fixed: 0.3
+    gentle: true
+model:  # other labels get project.tasks.tag, project.tasks.regress or project.tasks.grade
   class_path: project.tasks.classify.Classify
   init_args:
     label_smoothing: 0.1
@@ -22,7 +26,8 @@ model:
 optimizer:
   class_path: torch.optim.AdamW
   init_args:
-    lr: 0.002
+    lr: 0.005
     weight_decay: 0.05
 trainer:
-  max_epochs: 8
+  max_epochs: 6
+  gradient_clip_val: 1

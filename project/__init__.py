@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from project.api import Run, fit, load
+    from project.api import Run, audit, fit, load
 
-__all__ = ["Run", "fit", "load"]
+__all__ = ["Run", "audit", "fit", "load"]
 
 PACKAGE = Path(__file__).parent
 # configs/ and its siblings lie beside the package in a checkout, and inside it in a wheel.

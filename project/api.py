@@ -10,12 +10,14 @@ from pathlib import Path
 from typing import Any, Literal
 
 from lightning import LightningModule, Trainer
-from torch import nn
+from torch import Tensor, nn
 from torch.optim import Optimizer
 from torch.utils.data import Dataset
 
 from project import given
-from project.commands._inference import as_image_task, predictions
+from project.commands._inference import as_image_task, features_of, predictions
+from project.commands.audit import Audit, audit_of
+from project.commands.export import write_onnx
 from project.console import say, short
 from project.data.module import ImageData
 from project.engine import evaluation, fitting, runs
@@ -26,6 +28,8 @@ from project.engine.trainer import quiet_libraries
 from project.errors import require
 from project.files.inputs import as_sources
 from project.files.transforms import as_list
+
+CURVES = ("loss", "accuracy", "psnr", "map", "r2", "kappa", "miou")
 
 
 @dataclass(repr=False)
@@ -43,24 +47,38 @@ class Run:
 
     def test(self, data: Any = None) -> dict[str, float]:
         """Score a DataLoader, Dataset, folder or DataModule; left out, the run's own test set."""
-        require(len(self.jobs) == 1, "This is a crossval. Load one of its folds to test it.")
         with quiet_libraries():
-            job = self.jobs[0] if data is None else given.on_test_data(self.jobs[0], data)
+            job = self._only_job() if data is None else given.on_test_data(self._only_job(), data)
             return evaluation.evaluate(job, "test", self.dir)[0]
 
     def predict(self, images: Any) -> list[Any]:
         """One result for each path, PIL image or array. A folder stands for the images in it."""
         with quiet_libraries():
-            sources = as_sources(images)
             jobs = [as_image_task(job, own_step=True) for job in self.jobs]
+            sources = as_sources(images, jobs[0].task.spec.file_size)
             return list(predictions(jobs, sources)) if sources else []
+
+    def features(self, images: Any) -> Tensor:
+        """[images, width], for clustering or searching: what the net's head gets."""
+        with quiet_libraries():
+            job = as_image_task(self._only_job())
+            return features_of(job, as_sources(images, job.task.spec.file_size))
+
+    def export(self, path: str | Path = "model.onnx") -> Path:
+        with quiet_libraries():
+            write_onnx(self._only_job(), Path(path))
+        return Path(path)
+
+    def _only_job(self) -> Job:
+        require(len(self.jobs) == 1, "This is a crossval. Load one of its folds.")
+        return self.jobs[0]
 
     def __repr__(self) -> str:
         return f"Run({short(self.dir)!r})"
 
     def _repr_html_(self) -> str:
         """A notebook shows the curves."""
-        paths = [self.dir / "report" / f"{name}.png" for name in ("loss", "accuracy", "psnr")]
+        paths = [self.dir / "report" / f"{name}.png" for name in CURVES]
         encoded = [base64.b64encode(path.read_bytes()).decode() for path in paths if path.exists()]
         images = "".join(f'<img width="420" src="data:image/png;base64,{png}">' for png in encoded)
         return f"<p>{html.escape(repr(self))}</p>{images}"
@@ -95,16 +113,18 @@ def fit(
         resume: A run folder or checkpoint to go on from.
         lr_scheduler: A scheduler of that optimizer, or a function from an optimizer to one.
         trainer_options: The Trainer's arguments. Also batch_size and image_size for a Dataset or
-            folder, and monitor, patience, tta, pictures, compile and cuda_graph.
+            folder; labels, label_column, target or masks for a folder; and metrics, monitor,
+            patience, tta, pictures, compile and cuda_graph.
     """
 
     def take(names: Any) -> dict[str, Any]:
         return {name: trainer_options.pop(name) for name in names if name in trainer_options}
 
-    options, sizes = take(f.name for f in fields(Options)), take(["batch_size", "image_size"])
+    options, sizes = take(f.name for f in fields(Options)), take(given.DATA_OPTIONS)
+    metrics = trainer_options.pop("metrics", None)
     require("lr" not in trainer_options, "Set the rate with optimizer=AdamW(net.parameters(), lr).")
     unknown = ", ".join(trainer_options.keys() - inspect.signature(Trainer).parameters)
-    remedy = "A scheduler is lr_scheduler=, and metrics are logged by a LightningModule."
+    remedy = "A scheduler is lr_scheduler=."
     require(not unknown, f"Neither fit nor Lightning's Trainer takes {unknown}. {remedy}")
     plain = take([k for k, v in trainer_options.items() if isinstance(v, str | int | float)])
     name = name or (net.split("/")[-1] if isinstance(net, str) else type(net).__name__)
@@ -123,6 +143,7 @@ def fit(
         job = experiment.job(None if isinstance(net, str) else net, data, spec)
         job.flags, job.measured_on = job.flags | trainer_options, {}
         given.use_criterion(job, criterion)
+        given.use_metrics(job, metrics)
         given.use_optimizer(job.task, optimizer, lr_scheduler)
         if isinstance(data, ImageData) and data.transform and job.spec:
             # A checkpoint cannot hold code, so `load` will ask for it.
@@ -172,6 +193,29 @@ def load(
     rows = (runs.open_run(last)[0] if last and last.exists() else first).history["rows"]
     folder = Path(run) if Path(run).is_dir() else first.run or first.path.parent
     return Run(folder, as_columns(rows), jobs)
+
+
+def audit(
+    data: Any,
+    test: str | Path | None = None,
+    output: str | Path | None = None,
+    backbone: str | None = None,
+    **options: Any,
+) -> Audit:
+    """Find duplicates, wrong labels, outliers and unusable images.
+
+    Args:
+        data: A folder, a Dataset, or one of the template's DataModules.
+        test: A folder of test images without labels, to check against the others too.
+        output: The folder for audit.csv and the contact sheets. Left out, runs/audit/version_N.
+        backbone: The timm model whose features judge the images. Left out, DINOv2.
+        options: For a folder: labels, label_column, target, masks and the like.
+    """
+    with quiet_libraries():
+        data = given.training_data(None, data, None, options, None)[0]
+        net = {"backbone": backbone} if backbone else {}
+        places = (Path(each) if each else None for each in (test, output))
+        return audit_of(data, net, next(places), next(places), Path("runs"))
 
 
 def as_columns(rows: list[dict[str, float]]) -> dict[str, list[float]]:

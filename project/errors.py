@@ -17,6 +17,12 @@ class Stopped(UserError):
         self.exit_code = 128 + signal_number
 
 
+class BadFiles(UserError):
+    def __init__(self, message: str, causes: dict) -> None:
+        super().__init__(message)
+        self.causes = causes  # by each file's path
+
+
 def require(condition: object, message: str) -> None:
     if not condition:
         raise UserError(message)
@@ -24,8 +30,12 @@ def require(condition: object, message: str) -> None:
 
 def require_none(problems: Sequence[str], heading: str) -> None:
     """List every problem at once, so that the user needs one round of repairs."""
+    require(not problems, listing(problems, heading))
+
+
+def listing(problems: Sequence[str], heading: str) -> str:
     more = [f"and {len(problems) - 200:,} more"] * (len(problems) > 200)
-    require(not problems, "\n  ".join([heading, *problems[:200], *more]))
+    return "\n  ".join([heading, *problems[:200], *more])
 
 
 def first_line(error: BaseException) -> str:

@@ -11,12 +11,15 @@ from lightning import LightningDataModule, LightningModule
 from torch import nn
 from torch.optim import Optimizer
 from torch.utils.data import DataLoader, Dataset, IterableDataset
+from torchmetrics import Metric
 
 from project import PACKAGE
 from project.commands.test import on_folder
+from project.data.augment import Augment
 from project.data.datasets import Datasets
+from project.data.masked import MaskedPhotos
 from project.data.module import ImageData
-from project.data.photos import Photos
+from project.data.photos import Labelled, Photos
 from project.engine import schedulers
 from project.engine.job import Job
 from project.engine.loaders import Loaders, peek_into
@@ -25,8 +28,29 @@ from project.engine.protocols import ImageTask, Spec
 from project.engine.recipes import read_recipe
 from project.engine.saved import Saved
 from project.errors import UserError, require
+from project.files.decode import size_text
 from project.tasks.classify import Classify
 from project.tasks.task import Task
+
+DATA_OPTIONS = [
+    "batch_size",
+    "image_size",
+    "labels",
+    "label_column",
+    "label_names",
+    "label_pattern",
+]
+DATA_OPTIONS += [
+    "group_column",
+    "fold_column",
+    "id_column",
+    "encoding",
+    "target",
+    "masks",
+    "run_order",
+    "exclude",
+    "group_copies",
+]
 
 
 def named(kind: type, **arguments: Any) -> dict[str, Any]:
@@ -52,11 +76,21 @@ def training_data(net: Any, train: Any, val: Any, sizes: dict, saved: Saved | No
     ):
         size = saved.content["spec"]["file_size"]
         sizes = {"batch_size": stored["init_args"]["batch_size"]} | sizes
-        sizes = ({"image_size": size} if size else {}) | sizes
+        sizes = (
+            {"image_size": size if isinstance(size, int) else size_text(size)} if size else {}
+        ) | sizes
     if isinstance(train, str | Path):
         require(val is None or isinstance(val, str | Path), "If train is a folder, so must val be.")
         settings = {"root": train, "val_root": val, "val_fraction": 0.2} | sizes
-        return Photos(**settings), named(Photos, **settings)
+        kind: Any = Photos
+        if sizes.get("masks") or sizes.get("target") == "mask":
+            kind, settings = MaskedPhotos, read_recipe("segment")["data"]["init_args"] | settings
+            return kind(**settings | {"augment": Augment(**settings["augment"])}), named(
+                kind, **settings
+            )
+        return kind(**settings), named(kind, **settings)
+    others = ", ".join(sizes.keys() - {"batch_size", "image_size"})
+    require(not others, f"Only a folder takes {others}.")
     if isinstance(train, Dataset) and not (is_own(net) or isinstance(val, DataLoader)):
         makers: dict = {"train": lambda: train, "val": None if val is None else lambda: val}
         data = Datasets(**makers, val_fraction=0 if val is None else 0.1, **sizes)
@@ -74,6 +108,8 @@ def on_test_data(job: Job, given: Any) -> Job:
         given = Datasets(test=lambda: dataset, image_size=job.spec.file_size, transform=transform)
     if isinstance(given, ImageData):
         given.spec = job.spec
+        if not given.has("test") and isinstance(given, Labelled) and list(given.found) == ["train"]:
+            given.loaded["test"] = given.found["train"].numbered_as(given.get_spec().labels)
     data = given if isinstance(given, LightningDataModule) else Loaders(test=as_loader(given, 64))
     return replace(job, data=data, measured_on=job.measured_on | {"data": None})
 
@@ -98,16 +134,18 @@ def model_settings(net: Any, data: Any) -> tuple[dict[str, Any], Spec | None]:
     spec = peek.spec(count_classes=isinstance(net, str)) if peek else data.get_spec()
     has_classes = targets.ndim == 1 and not targets.is_floating_point()
     if isinstance(net, str):
-        require(has_classes, "A timm name needs class numbers as targets. Pass a net instead.")
-        recipe, is_raw = read_recipe("photos"), bool(images.min() >= 0 and images.max() <= 1)
-        recipe["net"]["init_args"] = {"backbone": net, "normalize": is_raw}
+        require(spec.target, "A timm name needs class numbers as targets. Pass a net instead.")
+        recipe = read_recipe("segment" if spec.target == "mask" else "photos")
+        is_raw = bool(images.min() >= 0 and images.max() <= 1)
+        recipe["net"]["init_args"] |= {"backbone": net} | ({} if is_raw else {"normalize": False})
         return {part: recipe[part] for part in settings}, spec
     with evaluating(net.cpu()):
         outputs = net(images[:2])
     if classifies := has_classes and outputs.ndim == 2 and (count := outputs.shape[1]) > 1:
         needed = max(len(spec.classes), int(targets.max()) + 1)
         require(count >= needed, f"The net has {count} outputs for {needed} classes, from 0.")
-    settings["model"] = named(Classify if classifies else Task, schedule="one_cycle")
+    has_kind = spec.target not in ("", "class")  # whose task will take Classify's place
+    settings["model"] = named(Classify if classifies or has_kind else Task, schedule="one_cycle")
     return settings | {"optimizer": named(torch.optim.AdamW, lr=0.003)}, spec
 
 
@@ -118,6 +156,16 @@ def use_criterion(job: Job, criterion: Callable | None) -> None:
         )
         del job.task.criterion  # a function cannot be assigned over a module
         job.task.criterion, job.own_criterion = criterion, True
+
+
+def use_metrics(job: Job, metrics: dict[str, Metric] | None) -> None:
+    if metrics is not None:
+        require(not is_own(job.task), "A LightningModule logs its own metrics.")
+        is_named = isinstance(metrics, dict) and all(
+            isinstance(m, Metric) for m in metrics.values()
+        )
+        require(is_named, "metrics is a dict of names and torchmetrics Metrics.")
+        job.task.tally.metrics |= metrics
 
 
 def use_optimizer(task: Any, optimizer: Any, lr_scheduler: Any) -> None:

@@ -5,6 +5,7 @@ import re
 import pytest
 import torch
 from helpers import QUICK, ROOT, TINY_NET, epoch_rows, make_classes, run_process, table
+from tasks import FLAGS, TRUTH, make_task
 
 from project.engine.recipes import recipe_names
 
@@ -17,7 +18,7 @@ def pretend(*lines, **options):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("recipe", recipe_names())
+@pytest.mark.parametrize("recipe", sorted(set(recipe_names()) - {"segment", "pixels"}))
 def test_a_recipe_trains_resumes_predicts_and_exports(recipe):
     make_classes("pics/train", {"red": 10, "blue": 10})
     make_classes("pics/test", {"red": 2, "blue": 2})
@@ -35,6 +36,17 @@ def test_a_recipe_trains_resumes_predicts_and_exports(recipe):
     assert "Training on PRETEND" in done.stdout
     assert len(epoch_rows(f"runs/{recipe}/version_0")) == 2
     assert recipe == "colorize" or len(table("out")) == 5
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", FLAGS)
+def test_each_kind_of_target_trains_and_predicts(kind):
+    fit, test = (
+        f"fit {make_task(kind, 20)} --trainer.max_epochs 1",
+        f"test --input test --labels {TRUTH[kind]}",
+    )
+    done, _ = pretend(fit, f"{test} --tta true", "predict --input test", "export")
+    assert "Training on PRETEND" in done.stdout and "Wrote 23" in done.stdout
 
 
 def test_steps_do_not_wait_for_the_device_and_mixing_fails():

@@ -20,7 +20,7 @@ from helpers import QUICK, refusal, run_cli
         ("--net.widths [8,8,8,8,8,8]", "65 px"),
         ("--model.schedule sideways", "sideways"),
         ("--model Probe", "--model Classify"),
-        ("--monitor val/auroc", "val/balanced_acc"),
+        ("--monitor val/rmse", "val/balanced_acc"),
         ("--patience 0", "--patience"),
         ("--name ../elsewhere", "--name"),
         ("--trainer.max_epochs 0", "max_epochs"),

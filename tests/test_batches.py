@@ -28,7 +28,7 @@ def numbered(count, batch_size):
 def epoch(count, batch_size, rank, processes, done=0, number=0):
     trainer = SimpleNamespace(current_epoch=number, overfit_batches=0)
     trainer.fit_loop = SimpleNamespace(batch_idx=done - 1)
-    drawing = lambda batch, *_: batch, False, 7, trainer
+    drawing = lambda batch, *_: batch, None, 7, trainer
     loader = batches.TrainingBatches(*numbered(count, batch_size), *drawing)
     with patch.object(batches, "processes", lambda: (rank, processes)):
         seen = [(batch.targets.tolist(), float(torch.rand(()))) for batch in loader]

@@ -22,7 +22,9 @@ def stored():
 
 def assert_same_tables(found, expected, numbers_from):
     (header, *rows), (old_header, *old_rows) = table(found), table(expected)
-    assert header == old_header
+    kept = [header.index(name) for name in old_header]  # there are more metrics now
+    assert kept == sorted(kept)
+    header, rows = old_header, [[row[column] for column in kept] for row in rows]
     for row, old in zip(rows, old_rows, strict=True):
         assert row[:numbers_from] == old[:numbers_from]
         last = -1 if header[-1] == "elapsed" else None

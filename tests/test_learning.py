@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 from project.data.digits import Digits
-from project.engine.protocols import Spec
+from project.engine.protocols import Batch, Spec
 from project.nets.fast_cnn import FastCNN
 from project.tasks.classify import Classify
 from project.training.muon import orthogonalize
@@ -20,24 +20,17 @@ def classifier(classes, net=None, **options):
 
 
 def test_accuracy_counts_images_and_the_class_mean_has_its_own_name():
-    scores = {
-        "predicted": torch.tensor([0, 0, 0, 0, 0, 1]),
-        "target": torch.tensor([0, 0, 0, 0, 1, 1]),
-        "loss": torch.ones(6),
-    }
-    expected = {"loss": 1, "acc": 5 / 6, "balanced_acc": 0.75, "f1": (8 / 9 + 2 / 3) / 2}
-    found = {name: float(value) for name, value in classifier("abc").metrics(scores).items()}
-    assert found == pytest.approx(expected | {"acc/a": 1, "acc/b": 0.5})
+    task, targets = classifier("abc", nn.Identity()), torch.tensor([0, 0, 0, 0, 1, 1])
+    found = task.metrics(task.score(Batch(torch.eye(3)[[0, 0, 0, 0, 0, 1]], targets)))
+    expected = {"acc": 5 / 6, "balanced_acc": 0.75, "f1": (8 / 9 + 2 / 3) / 2, "acc/b": 0.5}
+    assert {name: float(found[name]) for name in expected} == pytest.approx(expected)
+    assert "acc/c" not in found
 
 
 def test_auroc_for_two_classes():
-    second = torch.tensor([0.1, 0.4, 0.35, 0.8])
-    scores = {
-        "last": second,
-        "predicted": (second > 0.5).long(),
-        "target": torch.tensor([0, 0, 1, 1]),
-    }
-    assert classifier("ab").metrics(scores | {"loss": second})["auroc"] == 0.75
+    task, second = classifier("ab", nn.Identity()), torch.tensor([0.1, 0.4, 0.35, 0.8])
+    batch = Batch(torch.stack([1 - second, second], 1).log(), torch.tensor([0, 0, 1, 1]))
+    assert task.metrics(task.score(batch))["auroc"] == 0.75
 
 
 @pytest.mark.parametrize("flips", [False, True])

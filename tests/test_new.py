@@ -43,8 +43,8 @@ def names(folder, pattern):
 def test_a_copy_has_one_family_of_recipes_and_what_it_imports():
     run_cli("new birds --config photos")
     assert names("birds/configs", "*") == {"photos", "photos_finetune"}
-    assert names("birds/birds/nets", "*.py") == {"backbone", "normalize", "weights"}
-    assert names("birds/birds/tasks", "*.py") == {"task", "classify", "probe"}
+    assert names("birds/birds/nets", "*.py") == {"backbone", "normalize"}
+    assert names("birds/birds/tasks", "*.py") == {"task", "classify", "tag", "regress", "grade"}
     assert not names("birds/birds", "*/*.*") & {"digits", "public", "muon", "starter"}
     assert names("birds/tests", "*") == {"test_quick"}
     assert {"competition", "photos", "runs", "architecture"} <= names("birds/docs", "*.md")

@@ -104,8 +104,9 @@ def test_with_200_classes_the_weakest_are_named():
     predicted[150] = 7
     names = [f"犬 ${number}$" for number in range(200)]
     with style.applied(), warnings.catch_warnings(action="error"):  # as for a missing glyph
-        for draw in (classes.confusion, classes.per_class):
-            figure = draw(predicted, targets, names)
+        right, _, total = classes.counts(predicted, targets, 200)
+        bars = classes.shares(right, total, names, "Accuracy")
+        for figure in (classes.confusion(predicted, targets, names), bars):
             labels = [label.get_text() for label in figure.axes[0].get_yticklabels()]
             assert len(labels) == 25
             assert "犬 $150$" in labels

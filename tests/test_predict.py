@@ -56,7 +56,7 @@ def test_bad_samples_and_images_leave_no_file(unseen):
         "id,score\n1,0.0\n2,0.0\n": "--probability_of",
         "id;score\n1;0,5\n2;0,5\n": "--probability_of",
         "id,red,pink\n1,0,0\n": "blue, green, red",
-        "1,0,0,0\n2,0,0,0\n": "its header must name",
+        "1,0,0,0\n2,0,0,0\n": "must name each",
     }
     command = "predict --input new --sample sample.csv --output submit.csv"
     for sample, cause in causes.items():

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 from helpers import TINY_NET, checkpoint, make_classes, results, run_cli
+from tasks import make_pixel_table, make_task
 
 from project.engine.recipes import recipe_names
 
@@ -16,12 +17,19 @@ def test_each_recipe_learns(recipe, small_sets):
         make_classes("pics/train", {"red": 10, "green": 10, "blue": 10})
         make_classes("pics/test", {"red": 2, "green": 2, "blue": 2})
         flags += f" {TINY_NET} --data.root pics"
+    if recipe == "pixels":
+        make_pixel_table("train.csv")
+        flags += " --data.root train.csv"
+    if recipe == "segment":
+        flags += f" {make_task('mask', 20)}"
     if recipe not in ("cifar10_lenet", "digits"):
         flags += " --data.batch_size 10"
     run_cli(f"fit --config {recipe} {flags}")
-    run_cli("test")
+    run_cli("validate" if recipe in ("pixels", "segment") else "test")
     scores = results(f"runs/{recipe}/version_0")
-    if recipe == "colorize":
+    if recipe in ("pixels", "segment"):
+        assert scores["val/acc"] > 0.9
+    elif recipe == "colorize":
         assert scores["test/psnr"] > 18  # left grey, these pictures score 13
     else:
         assert scores["test/acc"] > (0.9 if recipe.startswith("photos") else 0.4)

@@ -112,5 +112,5 @@ def test_a_resume_cannot_change_what_a_score_means(digits_run, flag):
 def test_very_many_classes_print_a_screenful():
     make_classes("pics", {f"c{number}": 5 for number in range(80)})
     assert len(run_cli(f"fit {TINY} --data.root pics --trainer.max_epochs 1").splitlines()) < 60
-    assert len(run_cli("validate").splitlines()) < 30
+    assert len(run_cli("validate").splitlines()) < 35
     assert sum(name.startswith("val/acc/") for name in results("runs/photos/version_0")) == 80

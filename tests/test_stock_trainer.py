@@ -164,5 +164,5 @@ def test_a_task_and_a_scheduler_from_python():
     run = fit(task, Digits(), epochs=2, lr_scheduler=scheduler, pictures=False)
     assert optimizer.param_groups[0]["lr"] == pytest.approx(0.001)
     assert run.history["val_loss"][1] < run.history["val_loss"][0]
-    with pytest.raises(UserError, match="takes metrics"):
+    with pytest.raises(UserError, match="metrics is a dict"):
         fit(task, Digits(), metrics=[nn.L1Loss()])

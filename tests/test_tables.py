@@ -9,18 +9,24 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from project.errors import UserError
-from project.files.labels import Reading, read_labels, read_names
+from project.files.labels import Reading, find_labels, read_names
 
 EXPECTED = {"1.jpg": "cat", "2.jpg": "dog", "3.jpg": "cat"}
 
 
-def read(content, files=EXPECTED, column=None, root="train", **how):
+def labels_in(content, files=EXPECTED, column=None, root="train", table="t.csv", **how):
     for name in files:
         Path(root, name).parent.mkdir(parents=True, exist_ok=True)
         Path(root, name).touch()
-    Path("t.csv").write_bytes(content if isinstance(content, bytes) else content.encode())
-    labels = read_labels(Path("t.csv"), Path(root), Reading(column, **how))[0]["train"]
-    return {path.relative_to(root).as_posix(): label for path, label in labels.items()}
+    if content is not None:
+        Path(table).write_bytes(content if isinstance(content, bytes) else content.encode())
+    return find_labels(Path(root), Path(table), None, Reading(column, **how))
+
+
+def read(content, files=EXPECTED, column=None, root="train", **how):
+    labels = labels_in(content, files, column, root, **how)
+    trained = {path: x for path, x in labels.values.items() if labels.splits.get(path) != "val"}
+    return {path.relative_to(root).as_posix(): label for path, label in trained.items()}
 
 
 @pytest.mark.parametrize(
@@ -46,7 +52,7 @@ def test_ordinary_forms(text):
 
 def test_ids_are_strings():
     expected = {"007.jpg": "a", "7.jpg": "b", "1e3.jpg": "NA"}
-    assert read("id,label\n007,a\n7,b\n1e3,NA\n", expected, as_classes=True) == expected
+    assert read("id,label\n007,a\n7,b\n1e3,NA\n", expected, target="class") == expected
 
 
 def test_numeric_labels_are_not_taken_for_ids():
@@ -84,10 +90,10 @@ def test_class_names_with_spaces_are_not_several_labels():
         ),
         ("9.jpg,bird\n1.jpg,cat\n2.jpg,dog\n", "row 1: 9.jpg has no image"),
         ("lost,cat\n1,cat\n2,dog\n", "row 1: lost has no image"),
-        ("id,l\n1,cat\n2,dog\n3,cat dog\n", "row 4.*several labels"),
-        ("id,l\n1,5 7\n2,4\n3,4\n", "row 2.*several labels"),
-        ("id,cat,dog\n1,1,1\n2,0,1\n3,0,0\n", r"(?s)row 2.*several labels.*row 4.*no label"),
-        ("label," + "p," * 99 + "p\n" + "3," + "0," * 90 + "253," * 9 + "0\n", "pixels"),
+        ("id,l\n1,cat\n2,dog\n3,cat dog\n", "'cat dog' be several labels or one"),
+        ("id,l\n1,5 7\n2,4\n3,4\n", "--data.target classes or --data.target class"),
+        ("id,cat,dog\n1,1,0\n2,0,1\n3,0,0\n", r"(?s)target classes.*row 4.*no label"),
+        ("label," + "p," * 99 + "p\n" + "3," + "0," * 390 + "253," * 9 + "0\n", "pixels"),
         ("id,l\n1,cat\n2,hot,dog\n3,cat\n", "row 3"),
         ('id,l\n1,"cat\n2,dog\n3,cat\n', "row"),
         ("a,b,l\n1,2,cat\n2,3,dog\n3,1,cat\n", "both column a and column b"),
@@ -163,16 +169,10 @@ def test_a_named_column_is_taken_as_it_is():
     assert read("id,l\n1,hot\n2,dog\n3,hot dog\n", column="l")["3.jpg"] == "hot dog"
 
 
-def test_measurements_are_not_classes():
-    with pytest.raises(UserError, match="measurements"):
-        read("".join(f"{n}.jpg,{n}.5\n" for n in range(20)), [f"{n}.jpg" for n in range(20)])
-
-
 @pytest.mark.parametrize(
     ("title", "step", "is_asked"),
     [
-        ("score", 1, True),
-        ("age", 2, True),
+        ("target", 1, True),
         ("label", 3, True),
         ("label", 1, False),
         ("class_id", 7, False),
@@ -183,7 +183,7 @@ def test_many_whole_numbers_are_classes_only_if_the_table_says_so(title, step, i
     files = [f"{n}.jpg" for n in range(60)]
     with pytest.raises(UserError, match=r"--data\.target class") if is_asked else nullcontext():
         read(text, files)
-    for said in ({"as_classes": True}, {"has_names": True}):
+    for said in ({"target": "class"}, {"has_names": True}):
         assert len(set(read(text, files, **said).values())) == 30
 
 
@@ -235,13 +235,11 @@ def test_a_missing_label_is_not_a_class(cell):
     text = f"id,who,kind\n1,x,cat\n2,y,{cell}\n3,z,cat\n"
     with pytest.raises(UserError, match=r"(?s)--data\.target class.*row 3: 2\.jpg has no label"):
         read(text, column="kind")
-    assert read(text, column="kind", as_classes=True)["2.jpg"] == cell
+    assert read(text, column="kind", target="class")["2.jpg"] == cell
 
 
 def test_a_list_of_one_is_that_label():
     assert read("""1,"[""cat""]"\n2,['dog']\n3,cat\n""") == EXPECTED
-    with pytest.raises(UserError, match="several labels"):
-        read("""id,who,l\n1,x,"['cat', 'dog']"\n2,y,dog\n3,z,cat\n""", column="l")
     with pytest.raises(UserError, match="both Cat and cat"):
         read("1,cat\n2,dog\n3,Cat\n")
 
@@ -257,8 +255,8 @@ def test_a_list_of_one_is_that_label():
 def test_a_split_that_the_table_gives_is_kept(text):
     files = ["train/1.jpg", "train/2.jpg", "valid/3.jpg"] if "path" in text else EXPECTED
     assert len(read(text, files, root="pics")) == 2
-    splits, _ = read_labels(Path("t.csv"), Path("pics"), Reading())
-    assert [path.name for path in splits["val"]] == ["3.jpg"]
+    splits = labels_in(text, files, root="pics").splits
+    assert [path.name for path in splits if splits[path] == "val"] == ["3.jpg"]
     assert len(read(text, files, "label", "pics", keep_split=False)) == 3
 
 

@@ -1,5 +1,6 @@
 """What predict, inspect, export and crossval share: running any classifier on image files."""
 
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -7,10 +8,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from lightning.pytorch.utilities.model_helpers import is_overridden
 from lightning.pytorch.utilities.signature_utils import is_param_in_hook_signature
+from PIL import Image
 from torch import Tensor, nn
+from torchvision.transforms.functional import resize
 
 from project.console import short
 from project.data.images import Images
@@ -18,12 +22,13 @@ from project.data.module import ImageData
 from project.engine.experiment import Experiment
 from project.engine.job import Job
 from project.engine.loaders import file_transform_of, idle_trainer
+from project.engine.nets import hold_out
 from project.engine.prediction import outputs_of
-from project.engine.protocols import Batch, ImageTask, Spec
+from project.engine.protocols import Batch, ImageTask, Solvable, Spec
 from project.engine.recipes import flattened
 from project.errors import UserError, require
-from project.files.decode import Source, open_image
-from project.files.inputs import decode_inputs
+from project.files.decode import open_image
+from project.files.inputs import decode_inputs, row_to_image
 from project.tasks.classify import Classify
 
 
@@ -36,7 +41,8 @@ def only_one(trained: list[Experiment]) -> Job:
 def read_by(jobs: Sequence[Job]) -> Iterator[Path]:
     """The files that these runs consist of, and all that their settings name."""
     for job in jobs:
-        assert job.saved
+        if not job.saved:
+            continue
         stored = flattened(job.saved.content["config"])
         named = [
             Path(v) for v in (*stored.values(), *flattened(job.config).values()) if type(v) is str
@@ -57,7 +63,7 @@ def as_image_task(job: Job, own_step: bool = False) -> Job:
         job.saved.load_into(task)
     if isinstance(task, ImageTask):
         return job
-    if not (job.spec and job.spec.classes):
+    if not (job.spec and job.spec.target in Classify.targets):
         raise UserError(
             f"To run {name} on image files, train it on data with classes from data/, such as "
             "--data Photos. On loaders of your own, call Trainer.predict."
@@ -119,7 +125,7 @@ def prepared(job: Job, images: Tensor) -> Tensor:
     return images
 
 
-def on_files(job: Job, sources: Sequence[Source], decoded: dict) -> Job:
+def on_files(job: Job, sources: Any, decoded: dict) -> Job:
     """The same job, with these images as its "predict" split. `decoded` keeps each size."""
     data, spec = job.data, job.task.spec
     if not isinstance(data, ImageData):
@@ -131,28 +137,64 @@ def on_files(job: Job, sources: Sequence[Source], decoded: dict) -> Job:
         "Your own code prepared this model's training images, so files need the same transform. "
         "Give it as --data.file_transform, or in Python as load(RUN, net, transform=...).",
     )
-    if (form := (spec.file_size, spec.file_channels, spec.white)) not in decoded:
-        decoded[form] = decode_inputs(sources, *form)
-    data.loaded["predict"] = Images(decoded[form], torch.zeros(len(sources), dtype=torch.long))
+    form = spec.file_size, spec.file_channels, spec.white
+    if str(form) not in decoded:
+        decoded[str(form)] = decode_inputs(sources, *form)
+    data.loaded["predict"] = Images(decoded[str(form)], torch.zeros(len(sources), dtype=torch.long))
     return replace(job, data=data)
 
 
 def outputs_on(job: Job, split: str) -> Tensor:
     """For labelled images, which need no file_transform."""
     job.data.loaded["predict"], job.data.file_transform = job.data.images(split), []
+    hold_out(job.task, split == "val")
     return outputs_of(job)
 
 
-def predictions(jobs: Sequence[Job], sources: Sequence[Source]) -> Iterator[Any]:
+def features_of(job: Job, sources: Any) -> Tensor:
+    """[images, width]: a Backbone's own features, or else what the net's last linear layer gets."""
+    job, seen = on_files(job, sources, {}), []
+    net, rows = job.task.net.eval(), []
+    linear = [each for each in net.modules() if isinstance(each, nn.Linear)]
+    require(linear, "This net has no linear layer, so it has no features for a whole image.")
+    last = net.standardize if isinstance(net, Solvable) else linear[-1]
+    with torch.no_grad(), last.register_forward_pre_hook(lambda _, given: seen.append(given[0])):
+        for ids in torch.arange(len(sources)).split(16):
+            job.task(prepared(job, job.data.fetch("predict", ids).images).to(job.task.device))
+            rows.append(seen.pop().flatten(1).float().cpu())
+    return torch.cat(rows)[:, : net.own_width if isinstance(net, Solvable) else None]
+
+
+def predictions(jobs: Sequence[Job], sources: Any) -> Iterator[Any]:
     """One result for each image, from the mean of the models' outputs."""
-    first = jobs[0].task
+    first = jobs[0].task.joined([job.task for job in jobs])
     kinds = {(tuple(job.task.spec.labels), job.task.monitor) for job in jobs}
     require(len(kinds) == 1, "Models that are averaged must have the same task and classes.")
     decoded: dict = {}
-    outputs = [outputs_of(on_files(job, sources, decoded)) for job in jobs]
-    require(
-        outputs[0].ndim > 1 or not isinstance(first, Classify), "predict_step must give scores."
+    jobs, count = [on_files(job, sources, decoded) for job in jobs], len(sources)
+    # An output as large as its image must not pile up for a whole test set.
+    values = math.prod([max(1, len(first.spec.classes)), *first.spec.shape[1:]])
+    for rows in torch.arange(count).split(
+        2**28 // values + 1 if first.spec.target == "mask" else count
+    ):
+        for job in jobs:
+            job.data.loaded["predict"] = job.data.images("predict").only(rows)
+        outputs = [outputs_of(job) for job in jobs]
+        is_flat = outputs[0].ndim == 1 and isinstance(first, Classify)
+        require(not is_flat, "predict_step must give scores.")
+        for place, row in enumerate(rows.tolist()):
+            mean = mean_of([each[place] for each in outputs])
+            yield first.interpret(mean, partial(original, sources[row], first.spec.white))
+
+
+def mean_of(outputs: list[Tensor]) -> Tensor:
+    """Models may have worked at different sizes, and then their maps take the first one's."""
+    shape = outputs[0].shape
+    alike = (x if x.shape == shape else resize(x, list(shape[-2:])) for x in outputs[1:])
+    return sum(alike, outputs[0]) / len(outputs)
+
+
+def original(source: Any, white: int) -> Image.Image:
+    return open_image(
+        row_to_image(source) if isinstance(source, np.ndarray) else source, white=white
     )
-    for row, source in enumerate(sources):
-        mean = sum(each[row] for each in outputs) / len(jobs)
-        yield first.interpret(mean, partial(open_image, source, white=first.spec.white))

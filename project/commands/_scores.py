@@ -1,19 +1,20 @@
 """What validate and test print: each model's scores and, for several, those of their average."""
 
+import copy
 import statistics
 from collections.abc import Iterable
 from typing import Any
 
 import torch
 
-from project.commands._inference import as_image_task, outputs_on
+from project.commands._inference import as_image_task, mean_of, outputs_on
 from project.console import say, say_table, short
 from project.data.module import ImageData
 from project.engine.evaluation import a_screenful, evaluate
+from project.engine.fingerprints import listing
 from project.engine.job import Job
-from project.engine.tally import per_image
+from project.engine.tally import Scores, per_image, pooled
 from project.errors import UserError, require
-from project.tasks.classify import Classify
 
 
 def evaluate_and_print(jobs: Iterable[Job], split: str) -> None:
@@ -36,22 +37,31 @@ def evaluate_and_print(jobs: Iterable[Job], split: str) -> None:
 
 
 def of_ensemble(jobs: list[Job], split: str) -> dict[str, float]:
-    """The score of what predict would submit: the first task judges the mean of all outputs."""
+    scores = {name: values for name, values in ensemble_scores(jobs, split).items() if name != "id"}
+    metrics = as_image_task(jobs[0], own_step=True).task.metrics(scores)
+    return {f"{split}/{name}": float(value) for name, value in metrics.items()}
+
+
+def ensemble_scores(jobs: list[Job], split: str) -> Scores:
+    """The scores of what predict would submit: the first task judges the mean of all outputs."""
     require(all(isinstance(job.data, ImageData) for job in jobs), "It needs an ImageData.")
     jobs = [as_image_task(job, own_step=True) for job in jobs]
     bases = {
-        (job.data.images(split).listing(), *job.task.spec.labels, job.task.monitor) for job in jobs
+        (listing(job.data.images(split)), *job.task.spec.labels, job.task.monitor) for job in jobs
     }
     require(len(bases) == 1, f"The models differ in their {split} images, classes or tasks.")
     outputs = [outputs_on(job, split) for job in jobs]
-    task: Any = jobs[0].task.cpu()
+    task: Any = copy.copy(jobs[0].task.cpu().joined([job.task for job in jobs]))
     task.tta, data, parts = False, jobs[0].data, []
-    for rows in torch.arange(len(outputs[0])).split(64):
-        mean = torch.stack([each[rows] for each in outputs]).mean(0)
-        given = mean.clamp(min=1e-30).log() if isinstance(task, Classify) else mean
+    for rows in torch.arange(len(outputs[0])).split(
+        max(1, min(64, 2**22 // outputs[0][0].numel()))
+    ):
+        mean = mean_of([each[rows] for each in outputs])
+        given = task.uninfer(mean)
         task.forward = lambda images, given=given: given
         batch = data.fetch(split, data.images(split).ids[rows])
-        require(torch.allclose(task.infer(batch.images), mean, atol=1e-4), "Its infer is its own.")
-        parts.append(per_image(task.score(batch), len(rows)))
-    metrics = task.metrics({name: torch.cat([part[name] for part in parts]) for name in parts[0]})
-    return {f"{split}/{name}": float(value) for name, value in metrics.items()}
+        gap = (task.infer(batch.images) - mean).abs().max()
+        require(gap <= 1e-4 * mean.abs().max().clamp(min=1), "Its infer is its own.")
+        scores = {name: value for name, value in task.score(batch).items() if name != "output"}
+        parts.append(per_image(scores, len(rows)) | {"id": data.images(split).ids[rows]})
+    return pooled(parts)

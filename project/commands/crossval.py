@@ -2,60 +2,87 @@
 
 import gc
 import statistics
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import torch
+from lightning.pytorch.callbacks import EarlyStopping
 from PIL import Image
 
 from project.commands._inference import as_image_task, outputs_on
 from project.console import say, say_table, shell_line, short
 from project.data.module import ImageData
-from project.engine import fitting, runs
+from project.engine import evaluation, fitting, runs
 from project.engine.experiment import Experiment
 from project.engine.job import Job
 from project.engine.layers import find
-from project.engine.protocols import Prediction
+from project.engine.protocols import Batch, ImageTask, Prediction
+from project.engine.tally import pooled
 from project.engine.trainer import require_one_process
 from project.errors import UserError, require
 from project.files.disk import write
+from project.files.splits import fold_count
+from project.files.transforms import as_list
 from project.reports.tables import inert, prediction_rows, write_csv
+from project.tasks.task import Task
 
 
-def crossval(experiment: Experiment, folds: int = 5) -> None:
+def crossval(experiment: Experiment, folds: int | None = None) -> None:
     """Cross-validate: train on K stratified folds. Run again, it goes on where it stopped.
 
     Args:
-        folds: How many. With --data.group_column, no group is in two of them.
+        folds: How many: 5, or as in --data.fold_column. No group is in two of them.
     """
-    require(folds > 1, "--folds must be 2 or more.")
     data = find(experiment.config.get("data.class_path")) or object
     require(issubclass(data, ImageData), "crossval needs data that it can split: an ImageData.")
+    if folds is None and experiment.config.get("data.init_args.fold_column"):
+        folds = fold_count(experiment.data().images("train"))
+    folds = 5 if folds is None else folds
+    require(folds > 1, "--folds must be 2 or more.")
     flags = [[f"--data.fold=[{fold},{folds}]", "--save=best"] for fold in range(folds)]
     job = experiment.variant(*flags[0]).job()
     require_one_process(job, "crossval")
     require(fitting.has(job, "val"), f"Add a validation_step to {type(job.task).__name__}.")
     fitting.check_settings(job)
-    folder = runs.folder_for(job.parent, "crossval", job.config_text, job.starting_point())
+    is_nested = chooses_by_validation(job)
+    basis = job.starting_point() | ({"nested": "yes"} if is_nested else {})
+    folder = runs.folder_for(job.parent, "crossval", job.config_text, basis)
+    # Nothing may be chosen on the images that a fold is scored on.
+    flags = [[*each, "--data.nested=true" if is_nested else "--monitor=last"] for each in flags]
 
-    results, held_out = [], []
+    results, held_out, scores = [], [], []
     for fold in range(folds):
         place = folder / f"fold_{fold}"
         is_done = (place / "finished").exists()
         say(f"\nFold {fold + 1} of {folds}{': finished already' if is_done else ''}")
+        del job
+        gc.collect()  # a Trainer and its module refer to each other, and would keep the fold's data
         if not is_done:
             train(experiment, flags[fold], place)
-        job = experiment.variant(*flags[fold], saved=(saved := runs.open_run(place)[0])).job()
+        job = experiment.variant(*flags[fold], saved=runs.open_run(place, not is_nested)[0]).job()
         fitting.check_settings(job)
-        results.append(
-            {name: saved.history["scores"][-1][name] for name in saved.history["validated"]}
-        )
+        job.data.validate_on_fold()
+        figures = evaluation.measure(job, "val", [])[0]
+        results.append({name: value for name, value in figures.items() if name.count("/") < 2})
+        if isinstance(job.task, ImageTask):
+            scores.append(job.task.tally.scores)
+            if (
+                job.data.images("val").maps and job.options.pictures
+            ):  # only this model may draw them
+                evaluation.draw(job.task, *fetching(job), f"fold {fold}", [place / "report"])
         held_out += predict_held_out(job, fold)
-        del job, saved
-        gc.collect()  # a Trainer and its module refer to each other, and would keep the fold's data
 
-    means = {name: statistics.mean(each[name] for each in results) for name in results[0]}
+    shared = [name for name in results[0] if all(name in each for each in results)]
+    means = {name: statistics.mean(each[name] for each in results) for name in shared}
     spreads = {name: statistics.stdev(each[name] for each in results) for name in means}
     runs.write_results(folder, means | {f"{name}_std": spreads[name] for name in means})
+    if any(scores) and job.options.pictures:
+        job.task.tally.scores, (fetch, names) = pooled(scores), fetching(job)
+        fetch = (lambda ids: Batch(torch.empty(0), ids)) if job.data.images("val").maps else fetch
+        evaluation.draw(job.task, fetch, names, "out of fold", [folder / "report"])
     rows = [row for _, *row in sorted(held_out)]
     if isinstance(rows[0][-1], Prediction):
         write_csv(folder / runs.OUT_OF_FOLD, prediction_rows(["path", "fold", "true"], rows))
@@ -71,6 +98,21 @@ def crossval(experiment: Experiment, folds: int = 5) -> None:
     say(f"Predict with all folds:  {predict}")
 
 
+def chooses_by_validation(job: Job) -> bool:
+    """An epoch, a rate or a threshold. Of the user's own module, that is not known."""
+    scheduler = (job.config["lr_scheduler"] or {}).get("class_path", "")
+    stops = any(isinstance(each, EarlyStopping) for each in as_list(job.flags["callbacks"]))
+    kind = type(job.task)
+    is_plain = issubclass(kind, Task) and kind.adapt is Task.adapt
+    is_plain = is_plain and kind.configure_optimizers is Task.configure_optimizers
+    is_asked = job.options.patience or job.options.monitor not in (None, "last")
+    return bool(is_asked or stops or "Plateau" in scheduler or not is_plain)
+
+
+def fetching(job: Job) -> tuple[Callable, list[str]]:
+    return lambda ids: job.data.fetch("val", ids), job.data.file_names("val")
+
+
 def train(experiment: Experiment, flags: list[str], place: Path) -> None:
     started = (place / "checkpoints" / "last.ckpt").exists()
     saved = runs.open_run(place, to_resume=True)[0] if started else None
@@ -82,22 +124,20 @@ def train(experiment: Experiment, flags: list[str], place: Path) -> None:
 def predict_held_out(job: Job, fold: int) -> list[tuple[int, str, int, Any, Any]]:
     """Id, path, fold, truth and prediction of each image that this fold did not train on."""
     images = job.data.images("val")
-    try:
+    results: Any = [None] * len(images)
+    with suppress(UserError):  # the user's own module need not be a classifier
         job = as_image_task(job, own_step=True)
-    except UserError:  # the user's own module need not be a classifier
-        results: Any = [None] * len(images)
-    else:
+    if isinstance(job.task, ImageTask) and not images.maps:
         blank = Image.new("RGB", (1, 1))
         results = [job.task.interpret(output, lambda: blank) for output in outputs_on(job, "val")]
-    names = dict(zip(images.labels, job.data.get_spec().classes, strict=True))
-    truths = [images.kind.cell(target) for target in images.targets[images.ids]]
+    kind = replace(images.kind, names=job.data.get_spec().classes)
     return [
         (
             row,
             images.names[row] if images.names else str(row),
             fold,
-            names.get(str(true), true),
-            each,
+            kind.cell(images.targets[row]),
+            x,
         )
-        for row, true, each in zip(images.ids.tolist(), truths, results, strict=True)
+        for row, x in zip(images.ids.tolist(), results, strict=True)
     ]

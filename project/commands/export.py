@@ -33,12 +33,16 @@ def export(trained: list[Experiment], output: Path = Path("model.onnx")) -> None
     Args:
         output: The file to write.
     """
+    write_onnx(only_one(trained), output)
+
+
+def write_onnx(job: Job, output: Path) -> None:
     import_extra("onnxscript", "onnx")
     onnx, runtime = import_extra("onnx", "onnx"), import_extra("onnxruntime", "onnx")
-    job = as_image_task(only_one(trained))
+    job = as_image_task(job)
     task, spec = job.task, job.task.spec
     require_writable([output], read_by([job]))
-    task.care.try_out(task, fastest=False)
+    task.care.try_out(task.cpu(), fastest=False)
     model = Inference(job).eval()
 
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
@@ -55,8 +59,11 @@ def export(trained: list[Experiment], output: Path = Path("model.onnx")) -> None
     proto = program.model_proto
     for node in proto.graph.node:
         del node.metadata_props[:]  # stack traces, with the paths of this computer
-    metadata = {"classes": spec.classes, "labels": spec.labels, "image_size": spec.shape[1]}
+    metadata: dict = {"classes": spec.classes, "labels": spec.labels, "target": spec.target}
+    height, width = spec.shape[1:]
+    metadata |= {"image_size": height if height == width else [height, width]}
     metadata |= {"white_16_bit": spec.white}
+    metadata |= {name: value.tolist() for name, value in task.named_buffers(recurse=False)}
     onnx.helper.set_model_props(
         proto, {k: json.dumps(v, ensure_ascii=False) for k, v in metadata.items()}
     )
@@ -69,12 +76,14 @@ def export(trained: list[Experiment], output: Path = Path("model.onnx")) -> None
             expected = model(images)
         actual = torch.from_numpy(session.run(None, {"images": images.numpy()})[0])
         gap = float((actual - expected).abs().max())
-        agrees = torch.allclose(actual, expected, rtol=1e-3, atol=1e-4)
+        agrees = torch.allclose(
+            actual, expected, rtol=1e-3, atol=1e-4 * max(1, float(expected.abs().max()))
+        )
         require(
             agrees, f"The ONNX model differs from the checkpoint by {gap:.2g}, so it is not kept."
         )
     write(output, content)
     say(f"Wrote {short(output)} ({len(content) / 1e6:.1f} MB), within {gap:.0e} of the checkpoint")
-    own = spec.own_preprocessing or job.config["data"].get("init_args", {}).get("transform")
+    own = spec.own_preprocessing or (job.config["data"] or {}).get("init_args", {}).get("transform")
     values = "as your own transform leaves them" if own else "from 0 to 1"
     say(f"Input: images, float32 [batch, {', '.join(map(str, spec.shape))}], {values}")

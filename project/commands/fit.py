@@ -30,5 +30,5 @@ def fit(experiment: Experiment) -> None:
     ):
         say(f"Test it:     {line('test', run)}")
     elif (run / "checkpoints").exists() and job.spec:
-        say(f"Predict:     {line('predict', run, '--input', 'FOLDER')}")
+        say(f"Predict:     {line('predict', run, '--input', 'FOLDER_OR_FILE')}")
     say(f"See curves:  {shell_line('--logdir', run.parent, tool='tensorboard')}")

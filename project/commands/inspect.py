@@ -13,7 +13,7 @@ from project.engine import runs
 from project.engine.experiment import Experiment
 from project.engine.job import Job
 from project.engine.loaders import peek_into
-from project.engine.nets import loss_of
+from project.engine.nets import hold_out, loss_of
 from project.engine.pictures import publish, publish_png
 from project.engine.protocols import Batch, ImageSource
 from project.files.disk import write
@@ -31,15 +31,18 @@ def inspect(trained: list[Experiment], input: Path | None = None) -> None:
     assert job.saved
     task, net, classes = job.task.eval(), job.task.net, job.task.spec.classes
     task.care.try_out(task, fastest=False)
+    hold_out(task, not input)
     batch = pick_images(job, input)
     batch = batch._replace(images=prepared(job, batch.images))
     heat, outputs = gradcam.gradcam(task, net, batch.images)
     captions = ["\n"] * len(outputs)
-    if classes and outputs.ndim == 2:
-        confidence, predicted = outputs.softmax(1).max(1)
+    if classes and outputs.ndim == 2 and task.spec.target != "number":
+        confidence, predicted = task.infer(batch.images).detach().max(1)
         captions = [f"{classes[n]}\n{p:.0%}" for n, p in zip(predicted, confidence, strict=True)]
-        if input:  # the user's image has no label, so the loss is taken against the net's answer
-            batch = batch._replace(targets=predicted)
+    if input and classes:  # the user's image has no label, so the loss is against the net's answer
+        answers = task.infer(batch.images).detach()
+        is_choice = task.spec.target not in ("number", "classes")
+        batch = batch._replace(targets=answers.argmax(1) if is_choice else answers.round())
     loss = partial(loss_of, task, batch)
     graph = autograd.to_dot(loss(), dict(net.named_parameters()))
     frozen = {name for name, weight in net.named_parameters() if not weight.requires_grad}
@@ -53,6 +56,9 @@ def inspect(trained: list[Experiment], input: Path | None = None) -> None:
             "gradcam": gradcam.draw(batch.images, heat, captions),
             "gradients": gradients.draw(gradients.sizes(net, loss), frozen),
         }
+        has_val = isinstance(job.data, ImageSource) and job.data.has("val")
+        split = "your images" if input else "validation images" if has_val else "training images"
+        figures = {name: style.with_split(figure, split) for name, figure in figures.items()}
         publish(figures, folder, [writer], job.saved.step)
         written = [f"{name}.png" for name in figures] + ["graph.dot"]
         if shutil.which("dot"):
@@ -68,7 +74,9 @@ def inspect(trained: list[Experiment], input: Path | None = None) -> None:
 
 def pick_images(job: Job, path: Path | None) -> Batch:
     if path:
-        return on_files(job, as_sources(path)[:9], {}).data.sample("predict", 9)
+        return on_files(job, as_sources(path, job.task.spec.file_size)[:9], {}).data.sample(
+            "predict", 9
+        )
     if isinstance(job.data, ImageSource):
         return job.data.sample("val" if job.data.has("val") else "train", 9, augmented=False)
     return peek_into(job.data).sample(9)

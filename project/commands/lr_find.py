@@ -78,7 +78,7 @@ def measure(job: Job, min_lr: float, max_lr: float, steps: int) -> tuple[np.ndar
 
 def draw(rates: np.ndarray, losses: np.ndarray, suggested: float) -> Figure:
     figure = style.new_figure(6.4, 4)
-    axes = figure.add_subplot(xscale="log", xlabel="learning rate", ylabel="smoothed loss")
+    axes = figure.add_subplot(xscale="log", xlabel="learning rate", ylabel="training loss")
     axes.plot(rates, losses, color=style.BLUE)
     axes.axvline(suggested, color=style.ORANGE, linestyle="--")
     axes.set_title(f"The loss falls fastest at {suggested:.2g}")

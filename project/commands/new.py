@@ -41,7 +41,10 @@ def new(folder: Path, config: str = DEFAULT, all: bool = False) -> None:
     places = alone if is_starter else chosen(config, all, name)
     extras = TEMPLATE / "scripts/copies" / ("starter" if is_starter else "package")
     places |= {source: source.relative_to(extras) for source in files(extras)}
-    flags = " --data.root FOLDER" if config.startswith("photos") else ""
+    needed = re.search(
+        r"Add (--data.root \w[\w.]*\w)", (TEMPLATE / "configs" / f"{config}.yaml").read_text()
+    )
+    flags = f" {needed[1]}" if needed else ""
     blanks = {"{name}": name, "{recipe}": config, "{flags}": flags}
     for source, place in places.items():
         if source.suffix not in TEXT_FILES:
@@ -95,7 +98,7 @@ def chosen(recipe: str, everything: bool, name: str) -> dict[Path, Path]:
 
 def imported_by(text: str) -> set[Path]:
     """The package's files that this code or recipe names, with any data that lies beside them."""
-    found = re.findall(rf"(?:from|class_path:) {PACKAGE.name}\.([\w.]+)(?: import (\w+))?", text)
+    found = re.findall(rf" {PACKAGE.name}\.([\w.]+)(?: import (\w+))?", text)
     steps = [[*path.split("."), name] for path, name in found]
     stems = {"/".join(each[:length]) for each in steps for length in (1, 2)}
     return {path for stem in stems for path in PACKAGE.glob(f"{stem}.*")}

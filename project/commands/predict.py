@@ -1,10 +1,9 @@
 """Predict a folder or one image, and write a table or a submission."""
 
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterable
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any
 
 from PIL import Image
 
@@ -12,12 +11,14 @@ from project import PACKAGE
 from project.commands._inference import as_image_task, predictions, read_by
 from project.console import is_first_process, say, say_table, short
 from project.engine.experiment import Experiment
+from project.engine.protocols import Prediction
 from project.engine.recipes import flattened
 from project.errors import require
 from project.files.disk import SOFTWARE, replacing, require_writable
 from project.files.folders import is_image
-from project.files.inputs import as_sources
+from project.files.inputs import Inputs
 from project.files.submission import Submission
+from project.reports.grids import caption_of
 from project.reports.tables import prediction_rows, write_csv
 
 
@@ -31,7 +32,7 @@ def predict(
     """Predict a folder or one image. Several checkpoints, or a crossval's folds, are averaged.
 
     Args:
-        input: A folder of images, at any depth, or one image.
+        input: A folder or archive of images, one image, or a table of pixels.
         output: The table to write, or the folder for images. Left out, it goes in the run folder.
         sample: The competition's sample submission, whose form and order are copied.
         probability_of: Fill the sample's one column with this class's probability.
@@ -39,21 +40,29 @@ def predict(
     require(sample or not probability_of, "--probability_of needs --sample.")
     require(not (output and output.suffix.startswith(".xls")), "--output is text. Name it .csv.")
     jobs = [as_image_task(each.job(), own_step=True) for each in trained]
-    paths: Any = as_sources(input)
-    root = input if input.is_dir() else input.parent
+    spec, encoding = jobs[0].task.spec, flattened(jobs[0].config).get("data.encoding")
+    inputs = Inputs.at(input, spec.file_size, encoding)
+    sources, root = inputs.sources, inputs.root
+    is_table = not isinstance(sources, list)
     run = (jobs[0].saved and jobs[0].saved.run) or Path()
     run = run.parent if len(jobs) > 1 and run.name.startswith("fold_") else run
-    read = [*paths, *filter(None, [sample]), *read_by(jobs)]
+    read = [input, *([] if is_table else sources), *filter(None, [sample]), *read_by(jobs)]
     require_writable(filter(None, [output]), read)
-    spec, encoding = jobs[0].task.spec, flattened(jobs[0].config).get("data.encoding")
-    form = Submission(sample, paths, root, spec, probability_of, encoding) if sample else None
-    paths = form.images if form else paths
+    form = Submission(sample, inputs, spec, probability_of, encoding) if sample else None
+    rows = list(dict.fromkeys(form.images) if form else range(len(sources)))
+    paths = sources[rows] if is_table else [sources[row] for row in rows]
+    names = [inputs.name_of(row, input) for row in rows]
 
     results = predictions(jobs, paths)
-    first = next(results)
     if not is_first_process():
-        return
-    if isinstance(first, Image.Image):
+        return deque(results, 0).clear()  # it still has to do its share
+    first = next(results)
+    if isinstance(first, Image.Image) and spec.target != "mask":
+        require(not form, "This model writes images, which no sample can hold.")
+    if isinstance(first, Image.Image) and not form:
+        is_lossy = output and is_image(output) and output.suffix.lower() != ".png"
+        require(not (is_lossy and spec.target == "mask"), "A mask is exact only as .png.")
+        paths = [root / name for name in names] if is_table else paths
         targets = image_targets(paths, root, output or run / "predictions")
         if output:  # the run's own folder holds nothing but earlier predictions
             require_writable(targets, read)
@@ -66,10 +75,10 @@ def predict(
     if form:
         write_csv(output, form.filled(chain(shown, results)), form.table.delimiter)
     else:
-        rows = zip(map(short, paths), chain(shown, results), strict=True)
-        write_csv(output, prediction_rows(["path"], rows))
-    pairs = zip(map(short, paths), shown, strict=False)
-    say_table([(path, str(x.label), x.probabilities.get(str(x.label), "")) for path, x in pairs], 2)
+        write_csv(output, prediction_rows(["path"], zip(names, chain(shown, results), strict=True)))
+    if isinstance(first, Prediction):
+        labels = [(caption_of(x.label), x.probabilities.get(str(x.label), "")) for x in shown]
+        say_table([(name, *label) for name, label in zip(names, labels, strict=False)], 2)
     say(f"Wrote {len(paths):,} prediction(s) to {short(output)}")
 
 

@@ -38,7 +38,10 @@ def sweep(experiment: Experiment, space: Path, trials: int = 20) -> None:
     ranking = Ranking(job.task, job.options)
     ranking.choose([job.task.monitor] if isinstance(job.task, Ranked) else ["validation loss"])
     monitor, lower = str(ranking.monitor), ranking.lower
-    require("train" not in monitor, f"A sweep ranks by a validation metric, not by {monitor}.")
+    require(
+        "train" not in monitor and not ranking.takes_last,
+        f"A sweep ranks by a validation metric, not by {monitor}.",
+    )
 
     settings = f"{job.config_text}space: {ranges}\n"
     folder = runs.folder_for(job.parent, "sweep", settings, job.starting_point())
@@ -72,12 +75,17 @@ def sweep(experiment: Experiment, space: Path, trials: int = 20) -> None:
     )
     require(ranked, "Every trial failed. The lines above say why.")
     best = experiment.variant(*as_flags(chosen(ranked[0].params, ranges)))
-    write(folder / "best.yaml", f"# {monitor} {ranked[0].value:.4f} in a sweep\n{best.dump()}")
+    write(
+        folder / "best.yaml",
+        f"# {monitor} {ranked[0].value:.4f} as selected by a sweep\n{best.dump()}",
+    )
     say()
     rows = [
         (t.number, t.value, *map(brief, chosen(t.params, ranges).values())) for t in ranked[:10]
     ]
     say_table([("trial", monitor, *ranges), *rows])
+    say(f"\nThe best score was selected from {len(ranked)} on the same images, so it flatters.")
+    say("For an honest one, train it and test it on images that the sweep has not seen.")
     say(f"\nTrain the best:  {shell_line('fit', '--config', folder / 'best.yaml')}")
     say(f"Compare them:    {shell_line('--logdir', folder, tool='tensorboard')}")
 

@@ -6,32 +6,62 @@ from pathlib import Path
 from torchvision.transforms import Grayscale
 
 from project.commands._scores import evaluate_and_print
+from project.data.masked import MaskedPhotos
 from project.data.module import ImageData
-from project.data.photos import Photos
+from project.data.photos import Labelled, Photos
+from project.data.pixels import Pixels
 from project.engine.experiment import Experiment
 from project.engine.job import Job
-from project.errors import UserError
-from project.files.folders import split_folders
+from project.errors import UserError, require
+from project.files.archives import image_folder, unpacked
+from project.files.decode import size_text
+from project.files.folders import subfolders
 
 
-def test(trained: list[Experiment], input: Path | None = None) -> None:
+def test(trained: list[Experiment], input: Path | None = None, labels: Path | None = None) -> None:
     """Score a trained model on the test set.
 
     Args:
         input: Other labelled images, in one folder per class. Left out, the run's own test set.
+        labels: Their labels, if not in class folders: a table like that of training, or masks.
     """
+    require(input or not labels, "--labels needs --input.")
     jobs = (each.job() for each in trained)
-    evaluate_and_print((on_folder(job, input) if input else job for job in jobs), "test")
+    evaluate_and_print((on_folder(job, input, labels) if input else job for job in jobs), "test")
 
 
-def on_folder(job: Job, folder: Path) -> Job:
+def on_folder(job: Job, folder: Path, labels: Path | None = None) -> Job:
     if not (job.spec and job.spec.file_size):
         raise UserError("This model was not trained on image files. Pass a Dataset or a loader.")
     transform = [Grayscale()] * (job.spec.file_channels == 1) + job.file_transform
     if isinstance(job.data, ImageData) and not job.file_transform:
         transform += job.data.transforms("predict")
-    data = Photos(folder, image_size=job.spec.file_size, val_fraction=0, transform=transform)
+    shared: dict = {
+        "image_size": size_text(job.spec.file_size),
+        "val_fraction": 0,
+        "transform": transform,
+    }
+    if job.spec.target == "mask":
+        is_folder = labels and unpacked(labels).is_dir()
+        shared |= {"masks" if is_folder else "labels": labels, "run_order": job.spec.form["order"]}
+        data: Labelled = MaskedPhotos(folder, **shared)
+    elif isinstance(job.data, Pixels) and not image_folder(folder).is_dir():
+        data = Pixels(folder, shared["image_size"], val_fraction=0, transform=job.data.transform)
+    else:
+        pattern = job.data.label_pattern if isinstance(job.data, Photos) and not labels else None
+        data = Photos(folder, labels=labels, label_pattern=pattern, **shared)
+    if isinstance(job.data, Labelled) and (labels or isinstance(data, Pixels)):
+        data.reading = replace(job.data.reading, group_column=None, fold_column=None)
     data.spec = job.spec
-    if not split_folders(folder)[0]:  # plain class folders: all of it is the test set
-        data.loaded["test"] = data.images("train")
-    return replace(job, data=data, measured_on=job.measured_on | {"input": str(folder.resolve())})
+    if "val" not in data.found and not data.has("test") and not has_train_folder(folder):
+        data.loaded["test"] = data.images("train")  # no splits, so all of it is the test set
+    source = {"input": str(folder.resolve())} | (
+        {"labels": str(labels.resolve())} if labels else {}
+    )
+    return replace(job, data=data, measured_on=job.measured_on | source)
+
+
+def has_train_folder(folder: Path) -> bool:
+    return folder.is_dir() and any(
+        x.name.lower() == "train" and subfolders(x) for x in subfolders(folder)
+    )

@@ -1,11 +1,16 @@
 import math
+from collections.abc import Callable
 from dataclasses import astuple, dataclass
+from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
+from torchvision.transforms import v2
 
 from project.errors import require
+from project.files.transforms import to_float
 
 
 @dataclass(frozen=True)
@@ -20,6 +25,12 @@ class Augment:
         brightness: Add or take away up to this much, where white is 1.
         contrast: Change by up to this share.
         saturation: Change by up to this share.
+        crop: Train on a random square of this many pixels. It is meant for masks.
+        vertical_flip: Turn half of the images upside down, as suits leaves, cells and maps.
+        quarter_turns: Turn square images by 0, 90, 180 or 270 degrees.
+        mixup: Blend pairs of images, and their targets. 0.2 is gentle, and 1 strong.
+        cutmix: Paste a box of one image into another. 1 is usual.
+        grow: Begin at this share of the images' size, and reach the whole in three steps.
     """
 
     flip: bool = False
@@ -29,17 +40,66 @@ class Augment:
     brightness: float = 0.0
     contrast: float = 0.0
     saturation: float = 0.0
+    crop: int = 0
+    vertical_flip: bool = False
+    quarter_turns: bool = False
+    mixup: float = 0.0
+    cutmix: float = 0.0
+    grow: float = 0.0
 
     def __post_init__(self) -> None:
         require(min(astuple(self)) >= 0, "--data.augment takes no negative values.")
+        require(self.grow <= 1, "--data.augment.grow is a share, from 0 to 1.")
+
+    def __call__(
+        self, images: Tensor, targets: Tensor, kind: Any, ids: Tensor, epoch: int, progress: float
+    ) -> tuple[Tensor, Tensor]:
+        maps = [targets.reshape(len(ids), -1, *targets.shape[-2:])] if kind.moves_with_image else []
+        images, *maps = self.cut([images, *maps])
+        layers = self.resize([to_float(images.contiguous()), *maps], progress)
+        images, *maps = self.move(layers, ids, epoch)
+        if maps:
+            require(not (self.mixup or self.cutmix), "Masks take no mixup or cutmix.")
+            targets = maps[0].reshape(*targets.shape[:-2], *images.shape[2:])
+        return self.mix(self.recolour(images), targets, len(kind.names))
+
+    def cut(self, layers: list[Tensor]) -> list[Tensor]:
+        if not self.crop:
+            return layers
+        count, _, height, width = layers[0].shape
+        high, wide = min(self.crop, height), min(self.crop, width)
+        # Drawn beyond the ends and moved back in, or the edges would hardly ever be seen.
+        tops, lefts = (
+            torch.randint(-part // 8, side - part + part // 8 + 1, (count,)).clamp(0, side - part)
+            for side, part in ((height, high), (width, wide))
+        )
+        corners = list(enumerate(zip(tops.tolist(), lefts.tolist(), strict=True)))
+        return [
+            torch.stack([layer[n, :, y : y + high, x : x + wide] for n, (y, x) in corners])
+            for layer in layers
+        ]
+
+    def resize(self, layers: list[Tensor], progress: float) -> list[Tensor]:
+        share = self.grow + (1 - self.grow) * int(4 * progress) / 3
+        if not self.grow or share >= 1:
+            return layers
+        size = [round(share * side) for side in layers[0].shape[2:]]
+        return [F.interpolate(x.float(), size, mode=blending(x)).to(x.dtype) for x in layers]
 
     def move(self, layers: list[Tensor], ids: Tensor, epoch: int) -> list[Tensor]:
         """The images, then any targets that lie on them, each [N, channels, height, width]."""
         if self.flip:
             # Taking turns shows both sides of every image sooner than tossing a coin does.
             turn = (ids * 2654435761 >> 16) + epoch  # a hash of the id picks the first side
-            mirrored = (turn % 2 == 1).view(-1, 1, 1, 1)
-            layers = [torch.where(mirrored, layer.flip(3), layer) for layer in layers]
+            layers = changed(layers, turn % 2 == 1, lambda layer: layer.flip(3))
+        if self.vertical_flip:
+            layers = changed(layers, noise(layers[0], 1) > 0, lambda layer: layer.flip(2))
+        if self.quarter_turns:
+            is_square = layers[0].shape[2] == layers[0].shape[3]
+            require(is_square, "quarter_turns needs square images. vertical_flip takes any.")
+            for count in (1, 2):
+                turned = partial(torch.rot90, k=count, dims=(2, 3))
+                layers = changed(layers, noise(layers[0], 1) > 0, turned)
         if self.shift or self.zoom or self.rotate:
             grid = self._grid(layers[0])
             layers = [resample(layer, grid) for layer in layers]
@@ -53,6 +113,20 @@ class Augment:
         if self.brightness:
             images = images + noise(images, self.brightness)
         return images
+
+    def mix(self, images: Tensor, targets: Tensor, classes: int) -> tuple[Tensor, Tensor]:
+        """Class numbers become rows of shares, which cross-entropy takes as they are."""
+        ways = [
+            (way, alpha)
+            for way, alpha in ((v2.MixUp, self.mixup), (v2.CutMix, self.cutmix))
+            if alpha
+        ]
+        if not ways:
+            return images, targets
+        way, alpha = ways[torch.randint(len(ways), ())]
+        is_classes = classes and targets.ndim == 1
+        rows = F.one_hot(targets, classes) if is_classes else targets.view(len(targets), -1)
+        return way(alpha=alpha)(images, rows.float())
 
     def _grid(self, images: Tensor) -> Tensor:
         count, _, height, width = images.shape
@@ -74,9 +148,17 @@ class Augment:
         return centre.addcmul(right, columns) + down * rows[:, None]  # as affine_grid, but faster
 
 
+def changed(layers: list[Tensor], which: Tensor, change: Callable) -> list[Tensor]:
+    return [torch.where(which.view(-1, 1, 1, 1), change(layer), layer) for layer in layers]
+
+
 def resample(layer: Tensor, grid: Tensor) -> Tensor:
-    mode = "bilinear" if layer.is_floating_point() else "nearest"  # class numbers do not blend
+    mode = blending(layer).removesuffix("-exact")
     return F.grid_sample(layer.float(), grid, mode, "reflection", False).to(layer.dtype)
+
+
+def blending(layer: Tensor) -> str:
+    return "bilinear" if layer.is_floating_point() else "nearest-exact"  # classes do not blend
 
 
 def noise(images: Tensor, limit: float) -> Tensor:

@@ -14,7 +14,7 @@ from project.data.images import Images
 from project.data.module import ImageData
 from project.engine.loaders import class_names
 from project.errors import require
-from project.files.decode import peak_of, tidy, white_for
+from project.files.decode import Size, peak_of, tidy, white_for
 from project.files.transforms import is_random, seeded
 
 
@@ -35,7 +35,7 @@ class Datasets(ImageData):
         val: Callable[[], Dataset] | None = None,
         test: Callable[[], Dataset] | None = None,
         classes: list[str] | None = None,
-        image_size: int | None = None,
+        image_size: Size | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -78,7 +78,7 @@ class Datasets(ImageData):
         require(fits, f"The {split} Dataset has class numbers outside 0 to {len(names) - 1}.")
         return names
 
-    def file_format(self) -> tuple[int | None, int, bool]:
+    def file_format(self) -> tuple[Size | None, int, bool]:
         source = self.images("train").source
         if isinstance(source[0], Image.Image):
             return self.image_size, source.channels, False
@@ -88,7 +88,7 @@ class Datasets(ImageData):
 @dataclass
 class OnlyImages:
     dataset: Any
-    size: int | None
+    size: Size | None
     channels: int
     white: int
 

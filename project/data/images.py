@@ -1,4 +1,3 @@
-import hashlib
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -6,9 +5,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from project.data.targets import Classes, Kind, Maps, Numbers
+from project.data.targets import KINDS, Kind, Maps
 from project.errors import require_none
-from project.files.transforms import digest_of
+from project.files import splits
+from project.files.cells import Labels
+from project.files.masks import StoredMasks
 
 
 @dataclass
@@ -25,6 +26,10 @@ class Images:
     white: int = 65535  # in files of 16 bits
     random: bool = False  # the source itself augments
     ids: Tensor = field(default_factory=lambda: torch.arange(0))  # the rows in use; default all
+    target: str = "class"  # the kind, if there are labels
+    form: dict[str, Any] = field(default_factory=dict)  # the kind's
+    maps: StoredMasks | None = None
+    folds: Tensor | None = None  # [N], if the user has dealt them; -1 always trains
 
     def __post_init__(self) -> None:
         if not len(self.ids):
@@ -33,30 +38,34 @@ class Images:
     def __len__(self) -> int:
         return len(self.ids)
 
+    @classmethod
+    def labelled(cls, source: Any, labels: Labels) -> "Images":
+        kind = KINDS[labels.target](form=labels.form)
+        targets = kind.encode(list(labels.values.values()))
+        return cls(source, targets, kind.names, target=kind.target, form=kind.form)
+
     @property
     def kind(self) -> Kind:
         if self.labels:
-            return Classes(self.labels)
-        return Maps() if self.targets.ndim > 2 else Numbers()
+            return KINDS[self.target](self.labels, self.form)
+        return Maps() if self.targets.ndim > 2 else Kind()
+
+    def strata(self) -> Tensor:
+        return self.kind.strata(self.targets[self.ids])
 
     def only(self, ids: Tensor) -> "Images":
         return replace(self, ids=ids)
 
+    def divided_by(self, labels: Labels) -> dict[str, "Images"]:
+        """Into the splits that the user gave, with their groups and folds."""
+        groups = splits.join_groups(self.digests or labels.keys(), labels.group_of_each())
+        whole = replace(self, groups=groups, folds=splits.numbered(labels.fold_of_each()))
+        return {split: whole.only(torch.tensor(rows)) for split, rows in labels.rows().items()}
+
     def numbered_as(self, labels: list[str]) -> "Images":
-        """The same images, with the class numbers that a trained model uses."""
-        number = {label: position for position, label in enumerate(labels)}
-        present = [self.labels[target] for target in self.targets[self.ids].unique()]
-        unknown = [label for label in present if label not in number]
-        require_none(unknown, "The model was not trained on these classes:")
-        new_numbers = torch.tensor([number.get(label, -1) for label in self.labels])
-        return replace(self, targets=new_numbers[self.targets], labels=labels)
-
-    def listing(self) -> str:
-        """A digest of the files, their places and their targets."""
-        files = "".join(self.digests[row] for row in self.ids.tolist() if self.digests)
-        numbers = self.ids.numpy().tobytes() + self.targets[self.ids].numpy().tobytes()
-        return hashlib.sha256(files.encode() + numbers).hexdigest()
-
-    def content(self) -> str:
-        """A digest of the pixels, for images that are not files."""
-        return "" if self.digests else digest_of(self.source, self.ids.tolist())
+        """The same images, with the outputs in the order that a trained model has them."""
+        if labels == self.labels:
+            return self
+        lacking = self.kind.lacking(self.targets[self.ids], labels)
+        require_none(lacking, "The model was not trained on these classes:")
+        return replace(self, targets=self.kind.renamed(self.targets, labels), labels=labels)

@@ -11,13 +11,14 @@ from torch import Tensor
 from project.console import say
 from project.data.augment import Augment
 from project.data.images import Images
-from project.engine import features, hardware
+from project.engine import features, fingerprints, hardware
 from project.engine.batches import Batches, ByImage, TrainingBatches
 from project.engine.protocols import Batch, Spec
 from project.errors import UserError, require
 from project.files import splits
 from project.files import transforms as per_image
 from project.files.cache import Cached
+from project.files.decode import Size
 from project.files.transforms import Transform, as_list, to_float
 
 
@@ -36,6 +37,7 @@ class ImageData(LightningDataModule):
         num_workers: Processes that run those transforms, or your Dataset.
         split_seed: Decides which images are kept for validation.
         fold: [k, K] validates on part k of K, counting from 0. crossval sets it.
+        nested: Validate on a tenth of the other parts instead, and leave part k to crossval.
         encoding: Of tables that are not Unicode, such as cp932 or cp1252.
     """
 
@@ -53,6 +55,7 @@ class ImageData(LightningDataModule):
         split_seed: int = 0,
         fold: tuple[int, int] | None = None,
         encoding: str | None = None,
+        nested: bool = False,
     ) -> None:
         super().__init__()
         require(batch_size > 0, f"--data.batch_size must be 1 or more, not {batch_size}.")
@@ -64,6 +67,7 @@ class ImageData(LightningDataModule):
         self.augment, self.target_transform = augment, as_list(target_transform)
         self.train_transform, self.transform = as_list(train_transform), as_list(transform)
         self.file_transform, self.encoding = as_list(file_transform), encoding
+        self.nested, self.copies = nested, list[list[str]]()
         self.seed = int(torch.randint(2**31, ()))  # of the batch order
         self.spec: Spec | None = None  # from a checkpoint, or once the training images are read
         self.loaded: dict[str, Images | None] = {}
@@ -76,8 +80,11 @@ class ImageData(LightningDataModule):
         trainer = self._running_trainer()
         if trainer:
             self.seed = trainer.strategy.broadcast(self.seed)
-        drawing = self._augmented, self.balance, self.seed, trainer
-        return TrainingBatches(*self._served("train", self.batch_size), *drawing)
+        images, crop = self.images("train"), self.augment.crop
+        if crop and images.kind.moves_with_image:  # an epoch has as many pixels as the images
+            images = images.only(images.ids.repeat(max(1, self._pixel_count() // crop**2)))
+        drawing = self._augmented, images.strata() if self.balance else None, self.seed, trainer
+        return TrainingBatches(*self._served("train", images, self.batch_size), *drawing)
 
     def val_dataloader(self) -> Any:
         return self._in_order("val") if self.has("val") else []
@@ -94,14 +101,40 @@ class ImageData(LightningDataModule):
         if name in ("train", "val") and name not in self.loaded:
             train = self._read("train")
             val = self._read("val") if self.val_fraction else None
+            self.has_own_val = bool(val) or bool(train and train.folds is not None)
             if train and val and val.labels:
                 val = val.numbered_as(train.labels)
-            if train and (self.fold or (self.val_fraction and not val)):
-                train, val = self._divided(train)
+            if train and (
+                self.fold or (self.val_fraction and (train.folds is not None or not val))
+            ):
+                self.copies = self.copies_in(train) if train.folds is None else []
+                train, val = splits.divided(
+                    train, self.copies, self.val_fraction, self.fold, self.split_seed
+                )
+            if train and self.fold and self.nested:
+                self.loaded["fold"] = val
+                train, val = splits.divided(
+                    replace(train, folds=None), [], 0.1, None, self.split_seed
+                )
             self.loaded |= {"train": train, "val": val}
         elif name not in self.loaded:
             self.loaded[name] = None if name == "predict" else self._read(name)
         return self.loaded[name]
+
+    def copies_in(self, images: Images) -> list[list[str]]:
+        """Pairs of digests whose images are never split up."""
+        return []
+
+    def validate_on_fold(self) -> None:
+        self.loaded["val"] = (
+            self.loaded["fold"]
+            if self.has("train") and "fold" in self.loaded
+            else self.images("val")
+        )
+
+    def holds_back(self) -> bool:
+        """Whether validation is a share of the training images, as opposed to a set or a fold."""
+        return self.has("val") and not (self.fold or self.has_own_val)
 
     def has(self, split: str) -> bool:
         return self.split(split) is not None
@@ -114,21 +147,12 @@ class ImageData(LightningDataModule):
     def _read(self, split: str) -> Images | None:
         images = self.read(split)
         if images and (transforms := self.target_transform):
+            require(images.target == "class", "A target_transform is for single classes.")
             targets, labels = per_image.transform_targets(images.targets, images.labels, transforms)
             images = replace(images, targets=targets, labels=labels)
         if images and images.labels and self.spec:
             images = images.numbered_as(self.spec.labels)
         return images
-
-    def _divided(self, images: Images) -> tuple[Images, Images | None]:
-        ids = images.ids
-        strata = images.kind.strata(images.targets[ids]).numpy()
-        groups = (ids if images.groups is None else images.groups[ids]).numpy()
-        if self.fold:
-            held = splits.take_fold(strata, groups, *self.fold, self.split_seed)
-        else:
-            held = splits.hold_out(strata, groups, self.val_fraction, self.split_seed)
-        return images.only(ids[~held]), images.only(ids[held]) if held.any() else None
 
     # Batches
 
@@ -147,8 +171,10 @@ class ImageData(LightningDataModule):
         images, augmented = self.images(split), augmented and split == "train"
         pixels = self._pixels(images, "val" if split == "train" and not augmented else split)
         loaded = pixels.index_select(0, ids) if isinstance(pixels, Tensor) else pixels[ids, 0]
-        batch = Batch(to_float(loaded.contiguous()), images.targets[ids])
-        return self._augmented(batch, ids, 0) if augmented else batch
+        targets = (images.maps or images.targets)[ids]
+        if augmented:
+            return self._augmented(Batch(loaded, targets), ids, 0)
+        return Batch(to_float(loaded.contiguous()), targets)
 
     def sample(self, split: str, count: int, augmented: bool = True) -> Batch:
         """A few images, the same each time."""
@@ -164,30 +190,33 @@ class ImageData(LightningDataModule):
         return images.source.permute(0, 3, 1, 2)
 
     def _augmented(self, batch: Batch, ids: Tensor, epoch: int) -> Batch:
-        images, targets = batch
-        if self.images("train").kind.moves_with_image:
-            maps = targets.view(len(ids), -1, *targets.shape[-2:])
-            images, maps = self.augment.move([images, maps], ids, epoch)
-            targets = maps.view(targets.shape)
-        else:
-            (images,) = self.augment.move([images], ids, epoch)
-        return Batch(self.augment.recolour(images), targets)
+        trainer, kind = self._running_trainer(), self.images("train").kind
+        return Batch(
+            *self.augment(
+                *batch, kind, ids, epoch, progress_of(trainer) if self.augment.grow else 1
+            )
+        )
 
     def _running_trainer(self) -> Trainer | None:
         is_running = self.trainer and self.trainer.state.status == "running"
         return self.trainer if is_running else None
 
-    def _served(self, split: str, batch_size: int) -> tuple[Any, Tensor, Tensor, int, int, Any]:
-        images, trainer = self.images(split), self._running_trainer()
+    def _served(
+        self, split: str, images: Images, size: int
+    ) -> tuple[Any, Any, Tensor, int, int, Any]:
+        trainer = self._running_trainer()
         device = trainer.strategy.root_device if trainer else torch.device("cpu")
         inputs: Any = features.in_place_of_images(trainer, self, split) if trainer else None
         inputs = hardware.nearby(self._pixels(images, split) if inputs is None else inputs, device)
-        return inputs, images.targets, images.ids, batch_size, self.num_workers, device
+        return inputs, images.maps or images.targets, images.ids, size, self.num_workers, device
 
     def _in_order(self, split: str) -> Batches:
         # Small images are scored a few hundred at a time, however small the training batches.
-        pixels = math.prod(self.get_spec().shape[1:])
-        return Batches(*self._served(split, max(self.batch_size, 2**18 // pixels)))
+        size = max(self.batch_size, 2**18 // self._pixel_count())
+        return Batches(*self._served(split, self.images(split), size))
+
+    def _pixel_count(self) -> int:
+        return math.prod(self.get_spec().shape[1:])
 
     # What runs and reports ask
 
@@ -198,8 +227,14 @@ class ImageData(LightningDataModule):
             per_image.require_repeatable(train.source, self.transform)
             self.sample("train", 2)  # so that a mistake in a transform shows now
             shape = list(self.sample("train", 2, augmented=False).images.shape[1:])
-            names, outputs = self.class_names(train.labels), train.kind.outputs(train.targets)
-            self.spec = Spec(names, train.labels, shape, *self.file_format(), outputs, train.white)
+            names, size = (
+                self.class_names(train.labels),
+                len(train.labels) or train.targets[0].numel(),
+            )
+            kind = train.kind.target, train.form, self.copies
+            self.spec = Spec(
+                names, train.labels, shape, *self.file_format(), size, train.white, *kind
+            )
         return self.spec
 
     def restore(self, spec: Spec, seed: int) -> None:
@@ -209,13 +244,16 @@ class ImageData(LightningDataModule):
     def class_names(self, labels: list[str]) -> list[str]:
         return labels
 
-    def file_format(self) -> tuple[int | None, int, bool]:
+    def file_format(self) -> tuple[Size | None, int, bool]:
         """The Spec's file_size, file_channels and own_preprocessing."""
-        _, size, _, channels = self.images("train").source.shape
-        return size, channels, False
+        _, height, width, channels = self.images("train").source.shape
+        return height if height == width else [height, width], channels, False
 
     def file_names(self, split: str) -> list[str]:
         return self.images(split).names
+
+    def training_targets(self) -> Tensor:
+        return self.images("train").targets[self.images("train").ids]
 
     def describe(self) -> None:
         train, val = (len(self.split(name) or ()) for name in ("train", "val"))
@@ -224,5 +262,9 @@ class ImageData(LightningDataModule):
     def fingerprint(self) -> dict[str, str]:
         """Changes when the training or validation images, or their targets, do."""
         parts = {name: images for name in ("train", "val") if (images := self.split(name))}
-        listed = {name: images.listing() for name, images in parts.items()}
-        return listed | {f"{name}_pixels": images.content() for name, images in parts.items()}
+        return fingerprints.of_splits(parts)
+
+
+def progress_of(trainer: Trainer | None) -> float:
+    steps = trainer.estimated_stepping_batches if trainer and trainer.training else 0
+    return trainer.global_step / steps if trainer and 0 < steps < math.inf else 1

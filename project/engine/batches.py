@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import torch
 from lightning import Trainer
@@ -18,6 +19,14 @@ def processes() -> tuple[int, int]:
     """This one's rank, and their number."""
     is_shared = distributed.is_available() and distributed.is_initialized()
     return (distributed.get_rank(), distributed.get_world_size()) if is_shared else (0, 1)
+
+
+def from_everyone(mine: Any) -> list[Any]:
+    everyone = [mine] * processes()[1]
+    if len(everyone) > 1:
+        with torch.inference_mode(False):
+            distributed.all_gather_object(everyone, mine)
+    return everyone
 
 
 def mix(*numbers: int) -> int:
@@ -40,7 +49,7 @@ class Batches:
     """Each image once, in order."""
 
     inputs: Tensor | ByImage  # [all images, ...]
-    targets: Tensor
+    targets: Any  # a tensor, or masks that are indexed like one
     ids: Tensor  # the rows in use
     batch_size: int
     workers: int
@@ -57,14 +66,16 @@ class Batches:
         return len(self.plan)
 
     def __iter__(self) -> Iterator[Batch]:
-        return (batch for batch, _ in self.load(self.plan, [0] * len(self)))
+        for (images, targets), _ in self.load(self.plan, [0] * len(self)):
+            yield Batch(to_float(images.contiguous()), targets)
 
     def load(self, plan: list[Tensor], seeds: list[int]) -> Iterator[tuple[Batch, Tensor]]:
-        """Each batch with its ids, on the device. The plan goes there in one piece."""
+        """Each batch as stored, with its ids, on the device. The plan goes there in one piece."""
         placed = plan
         if self.device.type != "cpu":
             placed = list(torch.cat(plan).to(self.device).split([len(ids) for ids in plan]))
-        targets = self.targets.to(self.device)
+        is_tensor = isinstance(self.targets, Tensor)
+        targets = self.targets.to(self.device) if is_tensor else self.targets
         if isinstance(inputs := self.inputs, Tensor):
             rows = plan if inputs.is_cpu else placed
             loaded: Iterator = (inputs.index_select(0, ids) for ids in rows)
@@ -73,10 +84,11 @@ class Batches:
             loaded = iter(
                 shielded(DataLoader(inputs, None, sampler=planned, num_workers=self.workers))
             )
-        for images, ids in zip(loaded, placed, strict=True):
+        for images, ids, on_cpu in zip(loaded, placed, plan, strict=True):
             if self.device.type == "cuda" and images.is_cpu:
                 images = images.pin_memory().to(self.device, non_blocking=True)  # only queued
-            yield Batch(to_float(images.to(self.device).contiguous()), targets[ids]), ids
+            own = targets[ids] if is_tensor else targets[on_cpu].to(self.device)
+            yield Batch(images.to(self.device), own), ids
 
 
 @dataclass
@@ -84,7 +96,7 @@ class TrainingBatches(Batches):
     """A new order in each epoch, which depends on the seed and the epoch alone."""
 
     augment: Callable[[Batch, Tensor, int], Batch]
-    balance: bool
+    balance: Tensor | None  # the class of each of the ids, if all are to be drawn equally often
     seed: int
     trainer: Trainer | None
     epochs_begun: int = 0  # counted here when no Trainer is attached
@@ -111,8 +123,8 @@ class TrainingBatches(Batches):
         ids, generator = self.ids, torch.Generator().manual_seed(mix(self.seed, epoch))
         if self.trainer and self.trainer.overfit_batches:  # type: ignore[attr-defined]
             generator.manual_seed(self.seed)  # the same batches in every epoch
-        if self.balance:
-            weights = 1 / self.targets[ids].bincount()[self.targets[ids]]
+        if self.balance is not None:
+            weights = 1 / self.balance.bincount()[self.balance]
             order = torch.multinomial(weights, len(ids), replacement=True, generator=generator)
         else:
             order = torch.randperm(len(ids), generator=generator)

@@ -18,6 +18,7 @@ from project import PACKAGE
 from project.engine import layers as layering
 from project.engine import loaders, recipes, schedulers
 from project.engine.job import Job, Options
+from project.engine.nets import require_suitable
 from project.engine.parser import Parser, raise_user_error_in
 from project.engine.protocols import Downloads, ImageSource, ImageTask, Spec
 from project.engine.recipes import flattened
@@ -32,7 +33,7 @@ FILLED = {
     "model": SIZES | {"net", "spec", "optimizer", "lr_scheduler", "tta"},
     "lr_scheduler": {"monitor"},
 }
-MEASURED = r"tta|model\.|net\.|data\.(?!batch_size|num_workers|encoding|keep_split)"
+MEASURED = r"tta|model\.|net\.|data\.(?!batch_size|num_workers|encoding|keep_split|nested)"
 MEASURED += r"|trainer\.(limit_(val|test)|fast_dev_run|overfit|precision)"
 
 
@@ -84,7 +85,9 @@ class Experiment(cli.LightningCLI):
         if self.saved:
             layers.insert(0, stored_layer(self.saved, layers, self.users_keys, self.resuming))
         elif not any("data" in layer and "model" in layer for layer in self.layers):
-            layers.insert(0, layering.spelled_out(recipes.read_recipe(recipes.DEFAULT)))
+            layers.insert(
+                0, layering.spelled_out(recipes.read_recipe(recipes.default_for(self.command)))
+            )
             if layering.is_own(model := layering.find(layering.class_path(chosen, "model"))):
                 layers[0]["name"] = model.__name__
                 if "trainer.max_steps" in self.users_keys:  # which alone sets no limit on epochs
@@ -119,6 +122,9 @@ class Experiment(cli.LightningCLI):
         kept: dict = {"skip_none": False, "skip_link_targets": False}
         return self.parser.dump(config, format, skip_validation=True, **kept)
 
+    def data(self) -> Any:
+        return self._build("data")
+
     def job(
         self, given: nn.Module | None = None, data: Any = None, spec: Spec | None = None
     ) -> Job:
@@ -126,18 +132,30 @@ class Experiment(cli.LightningCLI):
         self._set_seed()
         data = data or self._build("data")
         spec = self._spec(data, spec)
+        if spec and spec.target:
+            self._suit_task_to(spec.target)
         options = Options(**{field.name: self.config[field.name] for field in fields(Options)})
         task = given if isinstance(given, LightningModule) else self._task(given, spec)
         require(isinstance(task, ImageTask) or not options.tta, "This model takes no --tta.")
         if isinstance(task, ImageTask):  # a subclass need not take these as arguments
             spec = task.spec = task.spec if task.spec.shape else spec or task.spec
             task.tta |= options.tta
+            require_suitable(task)
         if self.saved:
             self.saved.load_into(task, before_setup=True)
         flags, config = dict(self._build("trainer")), json.loads(self.dump("json"))
         job = Job(task, data, spec, options, flags, config, self.dump(), self.saved)
         job.measured_on = self._departures(flattened(config))
         return job
+
+    def _suit_task_to(self, target: str) -> None:
+        """One recipe serves each kind of target: its Classify gives way to that kind's task."""
+        usual, wanted = layering.task_for("class"), layering.task_for(target)
+        before = self.saved and layering.class_path(relocated(self.saved), "model")
+        is_chosen = "model" in layering.chosen_by(self.flags)[0] or before == usual
+        if wanted and self.config.get("model.class_path") == usual != wanted and not is_chosen:
+            self.flags.insert(0, f"--model={wanted}")
+            self.parse_arguments(self.parser, None)
 
     def _departures(self, settings: dict[str, Any]) -> dict[str, Any]:
         """The settings that bear on a score, where the user's differ from the checkpoint's."""
@@ -219,7 +237,8 @@ class Experiment(cli.LightningCLI):
 
 def sizes_of(spec: Spec) -> dict[str, Any]:
     outputs = len(spec.classes) or spec.target_size
-    return {"num_classes": outputs, "channels": spec.shape[0], "image_size": spec.shape[-1]}
+    size = spec.file_size if spec.file_size == spec.shape[1:] else spec.shape[-1]  # or a pair
+    return {"num_classes": outputs, "channels": spec.shape[0], "image_size": size}
 
 
 def stored_arguments(task: type, path: Any, given: dict[str, Any]) -> dict[str, Any]:

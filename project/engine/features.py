@@ -1,19 +1,21 @@
 """A frozen body's features take the images' place, and are kept between runs."""
 
-from collections.abc import Callable, Iterator
+import copy
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
+from itertools import islice
 from typing import Any
-from weakref import WeakKeyDictionary
 
-import numpy as np
 import torch
 from lightning import Trainer
 from torch import Tensor
 
 from project.console import progress_bar
-from project.engine.protocols import Freezable, ImageSource, ImageTask
+from project.engine import int8
+from project.engine.batches import from_everyone, processes
+from project.engine.protocols import Freezable, ImageTask, Solvable
 from project.files.store import stored_rows
-
-IN_HAND: WeakKeyDictionary[Trainer, dict[str, Tensor]] = WeakKeyDictionary()
 
 
 def has_frozen_body(task: Any) -> bool:
@@ -23,56 +25,101 @@ def has_frozen_body(task: Any) -> bool:
 def in_place_of_images(trainer: Trainer, data: Any, split: str) -> Tensor | None:
     """[all images, width], if the body is frozen and the split's images never change."""
     task: Any = trainer.lightning_module
-    if not (has_frozen_body(task) and data.is_repeatable(split)):
-        return None
-    in_hand = IN_HAND.setdefault(trainer, {})
-    if split not in in_hand or split == "predict":
-        views = task.views if task.tta and split != "train" else lambda x: [x]
-        count = len(views(torch.zeros(1, 1, 4, 4)))
-        each_view = [of_view(trainer, data, split, views, number) for number in range(count)]
-        in_hand[split] = torch.stack(each_view).mean(0)  # a linear head averages as its input does
-    return in_hand[split]
+    is_fixed = has_frozen_body(task) and data.is_repeatable(split)
+    return task.care.encoder.of_split(data, split) if is_fixed else None
 
 
-def of_view(trainer: Trainer, data: Any, split: str, views: Callable, number: int) -> Tensor:
-    task: Any = trainer.lightning_module
-    images, size = data.images(split), 8 if task.device.type == "cpu" else 128  # 8 fit its cache
+class Encoder:
+    """The body as it is now, for one run of a Trainer."""
 
-    def compute(positions: list[int]) -> Iterator[tuple[int, bytes]]:
-        with progress_bar("Computing features", len(positions), "image") as bar:
-            for part in torch.tensor(positions).split(size):
-                rows = encode(trainer, views(data.fetch(split, images.ids[part]).images)[number])
-                yield from zip(
-                    part.tolist(), map(np.ndarray.tobytes, rows.cpu().numpy()), strict=True
-                )
-                bar.update(len(part))
+    def __init__(self, task: Any, device: torch.device, precision: str) -> None:
+        self.task, self.device, self.precision = task, device, precision
+        self.in_hand: dict[str, Tensor] = {}
+        wants_int8 = isinstance(task.net, Solvable) and task.net.int8 and device.type == "cpu"
+        self.is_int8 = wants_int8 and int8.suits(task.net.body)
 
-    if images.cache is None or data.transforms(split):  # a key cannot describe the user's code
-        computed = bytearray().join(row for _, row in compute(list(range(len(images)))))
-        rows = torch.frombuffer(computed, dtype=torch.float32).view(len(images), -1)
-    else:
+    @cached_property
+    def key(self) -> str:
+        kind = f"{self.device.type}-{self.precision}{'-int8' * self.is_int8}"
+        return f"{self.task.net.features_key()}-{kind}"
+
+    @cached_property
+    def net(self) -> Any:
+        net = self.task.net.eval()
+        if self.is_int8:
+            dtype = torch.float32 if self.precision == "32-true" else torch.bfloat16
+            size, net = net.size, copy.copy(net)
+            net._modules = net._modules | {
+                "body": int8.quantized(net.body, net.normalize, size, dtype)
+            }
+        return net
+
+    def of_batches(self, batches: Iterable[Tensor]) -> Iterator[Tensor]:
+        """On a CPU each core takes images of its own, which is quicker than sharing each sum."""
+        net, cores, batches = self.net, torch.get_num_threads(), iter(batches)
+        dtype = torch.float16 if self.precision == "16-mixed" else torch.bfloat16
+
+        @torch.no_grad()
+        def encode(images: Tensor) -> Tensor:
+            with torch.autocast(self.device.type, dtype, self.precision != "32-true"):
+                return net.features(self.task.care.arrange(images.to(self.device))).float().cpu()
+
+        if self.device.type != "cpu":
+            yield from map(encode, batches)
+            return
+        try:
+            with ThreadPoolExecutor(
+                cores, initializer=torch.set_num_threads, initargs=(1,)
+            ) as pool:
+                while window := list(islice(batches, 8 * cores)):
+                    yield from pool.map(encode, window)
+        finally:
+            torch.set_num_threads(cores)
+
+    def batch_size(self, pixels: int) -> int:
+        """On a CPU, what fits a core's cache."""
+        return max(1, min(8, 210_000 // pixels)) if self.device.type == "cpu" else 128
+
+    def of_split(self, data: Any, split: str) -> Tensor:
+        if split not in self.in_hand:
+            images = data.images(split)
+            views = self.task.views if self.task.tta and split != "train" else lambda x: [x]
+            count = len(views(torch.zeros(1, 1, 4, 4)))
+            for number in range(count):  # a linear head averages as its input does
+                for ids, rows in filter(
+                    None, from_everyone(self._share(data, split, views, number))
+                ):
+                    if split not in self.in_hand:  # the other splits' rows take no memory
+                        self.in_hand[split] = rows.new_empty(len(images.targets), rows.shape[1])
+                        self.in_hand[split].index_fill_(0, images.ids, 0)
+                    self.in_hand[split].index_add_(0, ids, rows, alpha=1 / count)
+        return self.in_hand[split]
+
+    def _share(self, data: Any, split: str, views: Callable, number: int) -> tuple | None:
+        """This process's images, and their features in one view."""
+        images, (rank, count) = data.images(split), processes()
+        keys = images.digests or [f"{row:x}" for row in range(len(images.targets))]
+        ids = images.ids[[int(keys[row][-6:], 16) % count == rank for row in images.ids.tolist()]]
+        size = self.batch_size(self.task.spec.shape[1] * self.task.spec.shape[2])
+
+        def compute(positions: list[int]) -> Iterator[tuple[int, bytes]]:
+            batches = (
+                views(data.fetch(split, part).images)[number] for part in ids[positions].split(size)
+            )
+            rows = (row for batch in self.of_batches(batches) for row in batch.numpy())
+            with progress_bar("Computing features", len(positions), "image") as bar:
+                for position, row in zip(positions, rows, strict=True):
+                    yield position, row.tobytes()
+                    bar.update()
+
+        if not len(ids):
+            return None
+        if images.cache is None or data.transforms(split):  # a key cannot describe the user's code
+            computed = bytearray().join(row for _, row in compute(list(range(len(ids)))))
+            return ids, torch.frombuffer(computed, dtype=torch.float32).view(len(ids), -1)
         view = f"{views.__qualname__}{number}" if number else "plain"
-        name = f"{task.net.features_key()}-{task.device.type}-{trainer.precision}-{images.white}"
-        keys = [images.digests[row] for row in images.ids.tolist()]
-        table, places = stored_rows(images.cache / f"features-{name}-{view}", keys, compute)
-        rows = table[places].view(torch.float32)
-    return rows.new_zeros(len(images.targets), rows.shape[1]).index_copy_(0, images.ids, rows)
-
-
-@torch.no_grad()
-def encode(trainer: Trainer, images: Tensor) -> Tensor:
-    task: Any = trainer.lightning_module
-    task.net.eval()
-    with trainer.precision_plugin.forward_context():
-        return task.net.features(task.care.arrange(images.to(task.device))).float()
-
-
-def calibrate_head(trainer: Trainer, sample: Callable[[], Tensor]) -> None:
-    task: Any = trainer.lightning_module
-    data: Any = trainer.datamodule  # type: ignore[attr-defined]
-    known = in_place_of_images(trainer, data, "train") if isinstance(data, ImageSource) else None
-    if known is None:
-        rows = torch.cat([encode(trainer, images) for images in sample().split(32)])
-    else:
-        rows = known[data.images("train").ids]
-    task.net.calibrate_head(rows.to(task.device))
+        name = f"features-{self.key}-{images.white}-{view}-{rank}of{count}"
+        table, places = stored_rows(
+            images.cache / name, [keys[row] for row in ids.tolist()], compute
+        )
+        return ids, table[places].view(torch.float32)

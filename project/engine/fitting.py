@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from lightning import Callback
+from lightning.pytorch.callbacks import EMAWeightAveraging
 from lightning.pytorch.utilities.model_helpers import is_overridden
 from torch import nn
 
@@ -49,6 +50,7 @@ def fit(
     checkpoints = Checkpoints(history, save, description(job), job)
     callbacks: list[Callback] = [
         folder,
+        *([EMAWeightAveraging(decay=options.ema)] if options.ema else []),
         history.means,
         history,
         Position(),

@@ -1,6 +1,7 @@
 """The record of a run: a row for each epoch in metrics.csv, from whatever the module logs."""
 
 import copy
+import re
 import time
 from typing import Any
 
@@ -64,7 +65,8 @@ class History(Late):
             f"val/{n}" if n in in_training else n: float(v) for n, v in logged(trainer).items()
         }
         if trainer.sanity_checking:
-            if self.ranking.declared and str(self.ranking.monitor).startswith("val"):
+            # Not for the metric of one class, such as val/iou/leaf, which one batch may lack.
+            if self.ranking.declared and re.fullmatch("val[^/]*/?[^/]*", str(self.ranking.monitor)):
                 self.ranking.require_among(figures)
             return
         self.validated = list(dict.fromkeys([*self.validated, *figures]))

@@ -12,7 +12,8 @@ from project.engine.saved import Saved
 from project.errors import require
 
 # Settings that change what a validation score means.
-SCORING = r"tta|data\.(image_size|transform)|model\.(criterion|label_smoothing)|trainer\.limit_val"
+SCORING = r"tta|data\.(image_size|transform)|trainer\.limit_val"
+SCORING += r"|model\.(criterion|label_smoothing|class_weights)"
 
 
 @dataclass
@@ -21,11 +22,12 @@ class Options:
 
     Args:
         name: Runs go to runs/NAME/version_N. Left out, the recipe's name.
-        monitor: The metric that picks the best checkpoint, such as val/f1 or val/loss.
+        monitor: The metric that picks the best checkpoint, such as val/f1 or val/loss; or last.
         monitor_mode: Whether its min or its max is best, if its name does not tell.
         patience: Stop early after this many validations with no better score.
         save: best keeps best.ckpt and last.ckpt. every, or a number N, also keeps every Nth epoch.
         tta: Test-time augmentation: average over shifted and, where allowed, mirrored views.
+        ema: Score and save a running average of the weights. It keeps this share at each step.
         pictures: Draw the pictures in report/ and TensorBoard.
         compile: Train with torch.compile.
         cuda_graph: Replay each training step as one CUDA graph.
@@ -37,6 +39,7 @@ class Options:
     patience: int | None = None
     save: Literal["best", "every", "none"] | int = "best"
     tta: bool = False
+    ema: float | None = None
     pictures: bool = True
     compile: bool = False
     cuda_graph: bool = False
@@ -44,6 +47,8 @@ class Options:
     def __post_init__(self) -> None:
         require(self.patience is None or self.patience > 0, "--patience must be 1 or more.")
         require(isinstance(self.save, str) or self.save > 0, "--save N must be 1 or more.")
+        require(self.ema is None or 0 < self.ema < 1, "--ema is a share, such as 0.98.")
+        require(self.monitor != "last" or not self.patience, "--patience needs a metric to watch.")
         is_plain = not set(self.name or "") & set("/\\") and self.name not in (".", "..")
         require(is_plain, "--name cannot be a path. Set the place with --trainer.default_root_dir.")
 

@@ -22,11 +22,15 @@ def launch(command: Callable, arguments: list[str]) -> None:
     need = next(iter(inspect.signature(command).parameters.values())).annotation
     if need not in (Experiment, list[Experiment]):
         parser = ArgumentParser(prog=f"{PACKAGE.name} {command.__name__}")
-        parser.add_function_arguments(command, as_positional=True)
+        listed = inspect.getfullargspec(command).varargs
+        if listed:
+            parser.add_argument(listed, nargs="*", type=need, help="Any number of them.")
+        parser.add_function_arguments(command, as_positional=True, skip={listed or ""})
         for action in parser._actions:
             if action.default is False:  # so that --all means --all true
                 action.nargs, action.const = "?", True
-        command(**parser.parse_args(arguments).as_dict())
+        values = parser.parse_args(arguments).as_dict()
+        command(*values.pop(listed or "", None) or [], **values)
         return
 
     # These two flags bring the layers that all the others lie on, so they are read first.

@@ -62,11 +62,21 @@ def full_name(name: str, part: str) -> str:
     return name
 
 
-def own_modules() -> Iterator[Any]:
+def own_modules(folders: Sequence[str] = ("data", "nets", "tasks", "training")) -> Iterator[Any]:
     """A class in one of these is known by its short name, as in --net LeNet."""
-    for folder in ("data", "nets", "tasks", "training"):
+    for folder in folders:
         for module in pkgutil.iter_modules([str(PACKAGE / folder)]):
             yield importlib.import_module(f"{PACKAGE.name}.{folder}.{module.name}")
+
+
+def task_for(target: str) -> str | None:
+    """The class in tasks/ whose own kind of target this is."""
+    for module in own_modules(["tasks"]):
+        for name, kind in vars(module).items():
+            is_task = isinstance(kind, type) and kind.__module__ == module.__name__
+            if is_task and vars(kind).get("targets", ())[:1] == (target,):
+                return f"{module.__name__}.{name}"
+    return None
 
 
 def find(name: str | None) -> Any:

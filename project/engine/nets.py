@@ -5,6 +5,7 @@ import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import asdict
+from functools import partial
 from typing import Any
 
 import torch
@@ -14,15 +15,19 @@ from torch import Tensor, nn
 from project.engine import features
 from project.engine.loaders import Peek
 from project.engine.means import Means
-from project.engine.protocols import Batch, Calibrated, ImageSource, Settled
+from project.engine.protocols import Batch, Calibrated, ImageSource, Settled, Solvable
+from project.engine.solving import encoded, solve_head
+from project.errors import require
 from project.files.transforms import to_float
 
 
 class NetCare(Callback):
     def __init__(self) -> None:
         self.layout, self.channels = torch.contiguous_format, -1
-        self.is_trained = self.is_tiny = False
+        self.is_trained = self.is_new = self.is_tiny = False
+        self.encoder: Any = None
         self.settling_images: Tensor | None = None
+        self.monitor: str | None = None  # logged in a fit even if it is of one class
 
     def arrange(self, images: Tensor) -> Tensor:
         if images.ndim != 4:
@@ -49,12 +54,23 @@ class NetCare(Callback):
         data = trainer.datamodule  # type: ignore[attr-defined]
         if isinstance(data, ImageSource) and not task.spec.shape:
             task.spec = data.get_spec()
-        if stage == "fit" and isinstance(task.net, Calibrated) and not self.is_trained:
-            task.net.calibrate(training_sample(trainer, 1000).images.to(home_of(task)))
+        require_suitable(task)
+        self.encoder = features.Encoder(task, trainer.strategy.root_device, trainer.precision)
+        if stage != "predict":
+            hold_out(task, stage != "test")
+        self.is_new = stage == "fit" and not self.is_trained
+        if self.is_new:
+            if isinstance(task.net, Calibrated):
+                task.net.calibrate(training_sample(trainer, 1000).images.to(home_of(task)))
+            task.calibrate(partial(training_targets, trainer))
             self.is_trained = True
         self.is_tiny = stage == "fit" and has_tiny_steps(trainer, task)
         if task.spec.shape:
             self.try_out(task, fastest=not self.is_tiny)
+
+    def teardown(self, trainer: Trainer, task: Any, stage: str) -> None:
+        self.encoder = None
+        hold_out(task, False)
 
     def on_train_batch_start(self, trainer: Trainer, task: Any, batch: Any, index: int) -> None:
         task.set_rates(index)
@@ -68,6 +84,11 @@ class NetCare(Callback):
     on_exception = on_train_batch_end  # type: ignore[assignment]
 
     def on_fit_start(self, trainer: Trainer, task: Any) -> None:
+        if isinstance(task.net, Solvable) and task.net.solve:
+            if self.is_new:
+                solve_head(trainer, task.eval(), loss_of)
+        elif features.has_frozen_body(task):
+            calibrate_head(trainer, task)
         task.train()
         for module in task.net.modules():  # frozen means no dropout and no new BatchNorm statistics
             learning = [parameter.requires_grad for parameter in module.parameters()]
@@ -75,8 +96,6 @@ class NetCare(Callback):
                 module.eval()
         if isinstance(task.net, Settled) and trainer.enable_validation:
             self.settling_images = training_sample(trainer, 512).images
-        if features.has_frozen_body(task):
-            features.calibrate_head(trainer, lambda: training_sample(trainer, 256, True).images)
 
     def on_validation_start(self, trainer: Trainer, task: Any) -> None:
         if trainer.state.fn == "fit" and self.settling_images is not None and trainer.global_step:
@@ -108,8 +127,35 @@ def home_of(task: nn.Module) -> torch.device:
     return next(task.parameters(), torch.empty(0)).device
 
 
-def mark_as_trained(task: Any, unmatched_keys: Any) -> None:
+def calibrate_head(trainer: Any, task: Any) -> None:
+    data = trainer.datamodule
+    if isinstance(data, ImageSource) and data.is_repeatable("train"):
+        rows = task.care.encoder.of_split(data, "train")[data.images("train").ids]
+    else:
+        rows = encoded(task.care.encoder, training_sample(trainer, 256, True)).images
+    task.net.calibrate_head(rows.to(task.device))
+
+
+def hold_out(task: Any, is_held_out: bool = True) -> None:
+    """Validation images must never meet the part of a head that has learnt from them."""
+    if isinstance(task.net, Solvable):
+        task.net.is_held_out = is_held_out
+
+
+def require_suitable(task: Any) -> None:
+    target, name = task.spec.target, type(task).__name__
+    suits = not (target and task.targets) or target in task.targets
+    require(
+        suits, f"{name} cannot learn --data.target {target}. Leave out --model, or name another."
+    )
+
+
+def prepare_to_load(task: Any, weights: dict[str, Tensor], prefix: str, *details: Any) -> None:
+    """The task's own buffers take their shapes from the data, and so from the checkpoint."""
     task.care.is_trained = True
+    for name, buffer in task.named_buffers(recurse=False):
+        if (stored := weights.get(prefix + name, buffer)).shape != buffer.shape:
+            setattr(task, name, buffer.new_empty(stored.shape))
 
 
 def missing_callbacks(trainer: Trainer, care: NetCare) -> list[Callback]:
@@ -123,6 +169,12 @@ def training_sample(trainer: Trainer, count: int, augmented: bool = False) -> Ba
     if isinstance(data, ImageSource):
         return data.sample("train", count, augmented)
     return Peek(trainer.fit_loop._data_source.dataloader(), data).sample(count)
+
+
+def training_targets(trainer: Trainer) -> Tensor:
+    data = trainer.datamodule  # type: ignore[attr-defined]
+    is_ours = isinstance(data, ImageSource)
+    return data.training_targets() if is_ours else training_sample(trainer, 1000).targets
 
 
 def loss_of(task: Any, batch: Batch) -> Tensor:

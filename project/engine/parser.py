@@ -25,6 +25,7 @@ HINTS = {
     r"--(lr|learning.rate)\b": "The learning rate is --optimizer.lr.",
     r"--(max_)?epochs?\b": "The epochs are --trainer.max_epochs.",
     r"--batch.?size\b": "The batch size is --data.batch_size.",
+    r"'(masks|run_order)' is not accepted": "For masks, use --config segment.",
     r"'(root|labels|image_size)' is not accepted": "For your own images, add --config photos.",
     r'key "net"': "A timm model is named with --config photos --net.backbone NAME.",
     r"Group 'trainer'": "Lightning's Trainer has no such argument.",

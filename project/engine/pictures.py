@@ -31,6 +31,10 @@ def publish(figures: dict[str, Figure], folder: Path, writers: list[Any], step: 
 def publish_png(name: str, png: bytes, folder: Path, writers: list[Any], step: int) -> None:
     with suppress_if_in_use():
         write(folder / "report" / f"{name}.png", png)
+    show_png(name, png, writers, step)
+
+
+def show_png(name: str, png: bytes, writers: list[Any], step: int) -> None:
     width, height = Image.open(io.BytesIO(png)).size
     image = Summary.Image(height=height, width=width, colorspace=3, encoded_image_string=png)
     for writer in writers:
@@ -60,7 +64,10 @@ class FitPictures(Late):
         writers, names = tensorboard_writers(trainer), {n: 0.0 for row in history.rows for n in row}
         with evaluating(task), style.applied():
             columns = history.main_names(names)
-            figures = curves.draw_all(history.rows, history.means.curve, columns, history.validated)
+            best = history.best["epoch"] if history.best and history.ranking.monitor else None
+            figures = curves.draw_all(
+                history.rows, history.means.curve, columns, history.validated, best
+            )
             if isinstance(task, ImageTask) and task.spec.shape:
                 batch = training_sample(trainer, 24, augmented=True)
                 figures |= {"samples": task.draw_samples(batch)} if batch.images.ndim == 4 else {}
@@ -77,6 +84,8 @@ def add_graph(writers: list[Any], task: Any, image: torch.Tensor) -> None:
             with task.net.register_forward_pre_hook(lambda net, given: inputs.append(given)):
                 task(image)
             with warnings.catch_warnings(action="ignore"), contextlib.redirect_stdout(None):
-                writer.add_graph(task.net, inputs[0], use_strict_trace=False)
+                # Traced here, or TensorBoard would do it three times to check itself.
+                traced = torch.jit.trace(task.net, inputs[0], check_trace=False, strict=False)
+                writer.add_graph(traced, inputs[0])
         except Exception as error:  # a net that cannot be traced has still been trained
             say(f"TensorBoard gets no graph of this net: {first_line(error)}")

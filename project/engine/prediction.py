@@ -9,6 +9,7 @@ from lightning import Callback, Trainer
 from torch import Tensor
 
 from project.console import progress_bar
+from project.engine.batches import from_everyone
 from project.engine.job import Job
 from project.engine.trainer import make_trainer
 from project.errors import require
@@ -27,10 +28,7 @@ class Outputs(Callback):
         self, trainer: Trainer, task: Any, outputs: Tensor, batch: Any, batch_idx: int, *_: Any
     ) -> None:
         places = torch.searchsorted(self.loader.ids, self.loader.plan[batch_idx])
-        everyone = [(places.numpy(), outputs.float().cpu().numpy())] * trainer.world_size
-        if len(everyone) > 1:
-            with torch.inference_mode(False):
-                torch.distributed.all_gather_object(everyone, everyone[0])
+        everyone = from_everyone((places.numpy(), outputs.float().cpu().numpy()))
         if self.rows is None:
             self.rows = scratch_array((len(self.loader.ids), *outputs.shape[1:]), np.float32)
         for rows, values in everyone:

@@ -7,7 +7,7 @@ from typing import Any
 
 from project.engine.job import Options
 from project.engine.means import Row
-from project.engine.protocols import Ranked
+from project.engine.protocols import ImageTask, Ranked
 from project.errors import require
 
 LOWER = r"loss|err|(?<![a-z])(r?mse|mae|nll|kl|fid|ppl|perplexity)(?![a-z])"
@@ -20,7 +20,10 @@ WHOLE_LOSS = (
 class Ranking:
     def __init__(self, task: Any, options: Options) -> None:
         self.declared = task if isinstance(task, Ranked) else None
+        self.metrics = task.tally.metrics if isinstance(task, ImageTask) else {}
         self.monitor, self.mode = options.monitor, options.monitor_mode
+        self.takes_last = self.monitor == "last"
+        self.monitor = None if self.takes_last else self.monitor
         self.loss: str | None = None  # of two equal scores, the lower of this wins
         self.lower = self._is_lower() if self.monitor else True
 
@@ -29,7 +32,7 @@ class Ranking:
         losses = [name for name in validated if "loss" in name.lower()]
         whole = [name for name in losses if re.fullmatch(WHOLE_LOSS, name)]
         self.loss = next(iter(whole or losses), None) if whole or len(losses) == 1 else None
-        if self.monitor is None:
+        if self.monitor is None and not self.takes_last:
             if self.declared and self.declared.monitor in validated:
                 self.monitor = self.declared.monitor
             else:
@@ -40,11 +43,14 @@ class Ranking:
         name = str(self.monitor).lower()
         if self.mode:
             return self.mode == "min"
-        if self.declared and name.partition("/")[2] in map(
-            str.lower, self.declared.lower_is_better
-        ):
-            return True
-        is_known = self.declared or re.search(f"{LOWER}|{HIGHER}", name)
+        metric = self.metrics.get(str(self.monitor).partition("/")[2])
+        if metric is not None and metric.higher_is_better is not None:
+            return not metric.higher_is_better
+        if self.declared and metric is None:
+            name = name.split("/")[1] if "/" in name else name  # a class may be called "terrier"
+            if name in map(str.lower, self.declared.lower_is_better):
+                return True
+        is_known = (self.declared and metric is None) or re.search(f"{LOWER}|{HIGHER}", name)
         require(
             is_known, f"Is a low {self.monitor} best, or a high? Add --monitor_mode min or max."
         )

@@ -1,5 +1,6 @@
 """Recipes are YAML files: the template's own by name, or the user's by path."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,12 @@ DEFAULT = "digits"
 
 def recipe_names() -> list[str]:
     return sorted(path.stem for path in (TEMPLATE / "configs").glob("*.yaml"))
+
+
+def default_for(command: Callable | None) -> str:
+    """A command's file may name a DEFAULT_RECIPE of its own."""
+    own = command and command.__globals__.get("DEFAULT_RECIPE")
+    return own if own in recipe_names() else DEFAULT
 
 
 def read_recipe(name: str) -> dict[str, Any]:

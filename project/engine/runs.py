@@ -16,7 +16,13 @@ from project.errors import require
 from project.files.disk import write, writing
 
 OUT_OF_FOLD = "oof.csv"  # a crossval writes it last, so it marks a whole one
-NEWER = ("_fingerprint", ".encoding", ".target", ".keep_split")  # which older folders lack
+NEWER = (
+    "_fingerprint",
+    ".encoding",
+    ".target",
+    ".keep_split",
+    ".group_copies",
+)  # which older folders lack
 
 
 def new_folder(parent: Path, kind: str = "version") -> Path:
@@ -48,12 +54,19 @@ def folder_for(parent: Path, kind: str, settings: str, fingerprint: dict[str, st
     return folder
 
 
-def newest_run(root: Path) -> Path:
+def finished_runs(root: Path) -> list[Path]:
+    """Those with a checkpoint, the newest last."""
     marks = [*root.glob("*/version_*/config.yaml"), *root.glob(f"*/crossval_*/{OUT_OF_FOLD}")]
     marks = [m for m in marks if m.name == OUT_OF_FOLD or any(m.parent.glob("checkpoints/*.ckpt"))]
+    return [mark.parent for mark in sorted(marks, key=lambda path: path.stat().st_mtime_ns)]
+
+
+def newest_run(root: Path) -> Path:
     remedy = f"Name one with --ckpt_path, or train one: {shell_line('fit')}"
-    require(marks, f"There is no run in {root} that has a checkpoint. {remedy}")
-    run = max(marks, key=lambda path: path.stat().st_mtime_ns).parent
+    require(
+        found := finished_runs(root), f"There is no run in {root} that has a checkpoint. {remedy}"
+    )
+    run = found[-1]
     say(f"Using the newest run, {short(run)}")
     return run
 

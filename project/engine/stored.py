@@ -16,6 +16,7 @@ import torch
 from lightning import Callback, LightningDataModule, LightningModule, Trainer
 from lightning.pytorch.loggers import Logger
 from lightning_utilities import apply_to_collection
+from torchmetrics import Metric
 
 from project import PACKAGE
 from project.engine import hardware
@@ -27,6 +28,7 @@ from project.errors import require
 Role = tuple[type, tuple[str, ...]]  # what a class must be, and where it must live
 OURS, LOGGERS = PACKAGE.name, "lightning.pytorch.loggers."
 TRANSFORM: Role = (object, ("torchvision.transforms.",))
+METRICS = ("classification", "regression", "segmentation")  # some others download models
 ROLES: dict[str, Role] = {
     "data": (LightningDataModule, (f"{OURS}.data.", f"{OURS}.starter.")),
     "net": (torch.nn.Module, (f"{OURS}.nets.", "torch.nn.modules.", "torchvision.models.")),
@@ -37,6 +39,7 @@ ROLES: dict[str, Role] = {
         ("torch.optim.", "lightning.pytorch.cli."),
     ),
     "criterion": (torch.nn.Module, ("torch.nn.modules.loss.", "torch.nn.functional.")),
+    "metrics": (Metric, tuple(f"torchmetrics.{x}." for x in METRICS)),
     "callbacks": (Callback, ("lightning.pytorch.callbacks.",)),
     "logger": (Logger, (f"{LOGGERS}csv_logs.", f"{LOGGERS}tensorboard.")),
     **dict.fromkeys(("transform", "train_transform", "file_transform", "transforms"), TRANSFORM),
@@ -131,6 +134,8 @@ def fits(value: Any, hint: Any, role: Role | None) -> bool:
     if isinstance(value, list | tuple):
         inner = [each for option in options for each in typing.get_args(option)] or [None]
         return all(any(fits(item, each, role) for each in inner) for item in value)
+    if role is ROLES["metrics"] and isinstance(value, dict) and "class_path" not in value:
+        return all(fits(each, None, role) for each in value.values())  # by their names
     if role and isinstance(value, str | dict):
         call: dict = value if isinstance(value, dict) else {"class_path": value}
         kind = known_code(call.get("class_path"), role)
@@ -161,6 +166,7 @@ def known_code(name: Any, role: Role) -> Any:
     """Judged as text before anything is imported, and then by where the thing really lives."""
     base, homes = role
     packages = tuple(".".join(home.split(".")[:2]) + "." for home in homes)
+    packages += ("torchmetrics.",) if base is Metric else ()  # where their short names are
     if not (isinstance(name, str) and name.startswith(packages) and re.fullmatch(r"[\w.]+", name)):
         return None
     found = None if "__" in name else find(name)

@@ -6,16 +6,19 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch.utils.data import DistributedSampler
+from torchmetrics import Metric
 
-from project.engine.batches import Batches, processes
+from project.engine.batches import Batches, from_everyone, processes
 from project.engine.loaders import as_batch, class_numbers
 from project.engine.protocols import Batch
+from project.errors import UserError, require
 
 Scores = dict[str, Tensor]  # each with one entry per image
 
 
 class Tally:
-    def __init__(self) -> None:
+    def __init__(self, metrics: dict[str, Metric] | None = None) -> None:
+        self.metrics = metrics or {}  # the user's own
         self.parts: list[Scores] = []
         self.scores: Scores = {}  # of the latest validation or test, in the order of "id"
 
@@ -23,12 +26,36 @@ class Tally:
         trainer, batch = task.trainer, as_batch(batch)
         loader = trainer.test_dataloaders if trainer.testing else trainer.val_dataloaders
         if not (batch_idx and self.parts):
-            self.parts, self.seen = [], 0
+            self.parts, self.seen, self.measured = [], 0, set[int]()
+            for metric in self.metrics.values():
+                metric.reset()
+                metric.sync_on_compute = metric._to_sync = False  # each process sees every image
             self.numbers = class_numbers(loader, task.spec.labels)
         if self.numbers is not None:
             batch = batch._replace(targets=self.numbers.to(task.device)[batch.targets])
         ids = self._ids(loader, batch_idx, len(batch.images))
-        self.parts.append({"id": ids} | per_image(task.score(batch), len(ids)))
+        scores = task.score(batch)
+        outputs = scores.pop("output", None)  # which is too large to keep
+        self.parts.append({"id": ids} | per_image(scores, len(ids)))
+        if self.metrics:
+            outputs = task.infer(batch.images) if outputs is None else outputs
+            self._update_metrics(ids, outputs.float().cpu(), batch.targets.cpu())
+
+    def _update_metrics(self, ids: Tensor, outputs: Tensor, targets: Tensor) -> None:
+        """With each image once, although the last round of batches may repeat some."""
+        for part in from_everyone((ids, outputs, targets)):
+            is_new = [number not in self.measured for number in part[0].tolist()]
+            self.measured.update(part[0].tolist())
+            outputs, targets = part[1][is_new], part[2][is_new]
+            targets = targets if targets.is_floating_point() else targets.long()
+            if outputs.shape[1:] == (1,):  # one column, as most metrics of regression take it
+                outputs, targets = outputs[:, 0], targets.flatten()
+            for name, metric in self.metrics.items() if any(is_new) else []:
+                try:
+                    metric.update(outputs, targets)
+                except (RuntimeError, ValueError) as error:
+                    shapes = f"outputs {list(outputs.shape)} and targets {list(targets.shape)}"
+                    raise UserError(f"The metric {name} cannot take {shapes}: {error}") from error
 
     def _ids(self, loader: Any, batch_idx: int, count: int) -> Tensor:
         if isinstance(loader, Batches):
@@ -46,20 +73,27 @@ class Tally:
         if not parts:  # a subclass has its own step
             return {}
         mine = {name: torch.cat([part[name] for part in parts]).cpu() for name in parts[0]}
-        everyone = [mine] * task.trainer.world_size
-        if len(everyone) > 1:
-            with torch.inference_mode(False):
-                torch.distributed.all_gather_object(everyone, mine)
-        scores = {name: torch.cat([part[name] for part in everyone]) for name in mine}
-        first = np.unique(scores["id"].numpy(), return_index=True)[1]
-        self.scores = {name: values[first] for name, values in scores.items()}
-        metrics = task.metrics({n: values for n, values in self.scores.items() if n != "id"})
-        in_fit = task.trainer.state.fn == "fit"  # a curve for each class would swamp the others
+        self.scores = pooled(from_everyone(mine))
+        scores = {name: values for name, values in self.scores.items() if name != "id"}
+        if in_fit := task.trainer.state.fn == "fit":
+            task.adapt(scores)
+            self.scores |= scores
+        metrics = task.metrics(scores)
+        for name, metric in self.metrics.items():
+            metrics[name] = metric.compute()
+            require(metrics[name].numel() == 1, f"The metric {name} must give one number.")
         return {
             f"{split}/{name}": torch.tensor(float(value), dtype=torch.float64)
             for name, value in metrics.items()
-            if not (in_fit and "/" in name)
+            if not (in_fit and "/" in name and f"{split}/{name}" != task.care.monitor)  # too many
         }
+
+
+def pooled(parts: list[Scores]) -> Scores:
+    """Each image once, in the order of the ids."""
+    scores = {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
+    first: Any = np.unique(scores["id"].numpy(), return_index=True)[1] if scores else []
+    return {name: values[first] for name, values in scores.items()}
 
 
 def per_image(scores: Scores, count: int) -> Scores:

@@ -46,7 +46,8 @@ def make_trainer(
     if is_ours:  # the user's own module gets Lightning's defaults, and so its results
         options |= {"precision": hardware.best_precision(device), "num_sanity_val_steps": 0}
         options |= {"benchmark": not flags.get("deterministic")}
-        options |= {"num_sanity_val_steps": 1} if job.options.monitor else {}
+        options |= {"num_sanity_val_steps": 1} if job.options.monitor not in (None, "last") else {}
+        job.task.care.monitor = job.options.monitor
         callbacks = [job.task.care, *callbacks]
         hardware.tune(device)
     options |= {name: value for name, value in flags.items() if value is not None}

@@ -12,7 +12,15 @@ from PIL import Image
 from torch import Tensor
 
 from project import PACKAGE
-from project.files.decode import on_all_cores, open_image, peak_of, white_for
+from project.files.decode import (
+    Size,
+    on_all_cores,
+    open_image,
+    peak_of,
+    sides,
+    size_text,
+    white_for,
+)
 from project.files.store import caching, stored_rows
 
 
@@ -20,15 +28,16 @@ def cache_root() -> Path:
     return platformdirs.user_cache_path(PACKAGE.name)
 
 
-def cache_folder(root: Path, size: int) -> Path:
-    return cache_root() / f"{hashlib.sha256(bytes(root.resolve())).hexdigest()[:16]}-{size}px"
+def cache_folder(root: Path, size: Size) -> Path:
+    digest = hashlib.sha256(bytes(root.resolve())).hexdigest()
+    return cache_root() / f"{digest[:16]}-{size_text(size)}px"
 
 
 @dataclass
 class Cached:
     """Some of the cache's images, in an order of their own."""
 
-    pixels: Tensor  # uint8 [all, size, size, 3]
+    pixels: Tensor  # uint8 [all, height, width, 3]
     rows: Tensor
     digests: list[str]  # of each file's content
     white: int  # in files of 16 bits
@@ -40,7 +49,7 @@ class Cached:
         return self.pixels.index_select(0, self.rows[ids]).permute(0, 3, 1, 2)
 
 
-def cached_photos(paths: list[Path], size: int, folder: Path, white: int | slice) -> Cached:
+def cached_photos(paths: list[Path], size: Size, folder: Path, white: int | slice) -> Cached:
     """Only new files are decoded. `white` is a model's, or the slice of `paths` that sets it."""
 
     def surveyed(positions: list[int]) -> Iterator[tuple[int, bytes]]:
@@ -57,7 +66,7 @@ def cached_photos(paths: list[Path], size: int, folder: Path, white: int | slice
     level = white if isinstance(white, int) else white_for(peaks[white])
     keys = [f"{d}/{level}" if peak else d for d, peak in zip(digests, peaks, strict=True)]
     pixels, rows = stored_rows(folder / "pixels", keys, decoded)
-    return Cached(pixels.view(-1, size, size, 3), rows, digests, level)
+    return Cached(pixels.view(-1, *sides(size), 3), rows, digests, level)
 
 
 def stamp(path: Path) -> str:
@@ -80,7 +89,7 @@ def survey(path: Path) -> bytes:
     return digest.digest()[:16] + peak_of(path).to_bytes(4)
 
 
-def scratch_array(shape: tuple[int, ...], dtype: type) -> np.ndarray:
+def scratch_array(shape: tuple[int, ...], dtype: type | str) -> np.ndarray:
     """On the disk, so that it may be larger than memory. Not in /tmp, which may be in memory."""
     with caching(cache_root()):
         cache_root().mkdir(parents=True, exist_ok=True)

@@ -14,7 +14,7 @@ from pi_heif import register_heif_opener
 from PIL import Image, ImageStat, JpegImagePlugin, PngImagePlugin
 
 from project.console import progress_bar
-from project.errors import UserError, first_line, require_none
+from project.errors import BadFiles, UserError, first_line, listing
 
 EXTENSIONS = {".jpg", ".jpeg", ".jfif", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff"}
 EXTENSIONS |= {".avif", ".heic", ".heif", ".ppm", ".pgm"}
@@ -31,18 +31,35 @@ WHITE = 65535  # in files of 16 bits, unless the training images use fewer
 JpegImagePlugin.JpegImageFile._read_dpi_from_exif = lambda self: None  # type: ignore[method-assign]
 
 Source = Path | Image.Image
+Size = int | list[int]  # of a square, or the height and the width
 T = TypeVar("T")
 
 
+def parse_size(given: int | str) -> Size:
+    """From 224, or from 224x448."""
+    found = re.fullmatch(r"([1-9]\d*)(?:[xX]([1-9]\d*))?", str(given))
+    if not found:
+        raise UserError(f"--data.image_size must be 1 or more, or HEIGHTxWIDTH, not {given}.")
+    return int(found[1]) if found[2] in (None, found[1]) else [int(found[1]), int(found[2])]
+
+
+def size_text(size: Size) -> str:
+    return str(size) if isinstance(size, int) else f"{size[0]}x{size[1]}"
+
+
+def sides(size: Size) -> tuple[int, int]:
+    return (size, size) if isinstance(size, int) else (size[0], size[1])
+
+
 def open_image(
-    source: Source, channels: int = 3, size: int | None = None, white: int = WHITE
+    source: Source, channels: int = 3, size: Size | None = None, white: int = WHITE
 ) -> Image.Image:
-    """The whole picture, upright, in RGB or grey, and squeezed to a square if there is a size."""
+    """The whole picture, upright, in RGB or grey, and squeezed to the size if there is one."""
     if isinstance(source, Image.Image):
         return tidy(source, channels, size, white)
     with opened(source) as image:
         if size:
-            image.draft(None, (2 * size, 2 * size))  # a large JPEG decodes at a fraction
+            image.draft(None, (2 * max(sides(size)),) * 2)  # a large JPEG decodes at a fraction
         return tidy(image, channels, size, white)
 
 
@@ -97,12 +114,27 @@ def white_for(peaks: Iterable[int]) -> int:
     return max(255, 2 ** brightest.bit_length() - 1) if brightest else WHITE
 
 
-def tidy(image: Image.Image, channels: int, size: int | None, white: int = WHITE) -> Image.Image:
+def turn_of(image: Image.Image) -> str | None:
+    with suppress(Exception):  # a damaged tag does not spoil the picture
+        return UPRIGHT.get(int(image.getexif().get(0x0112, 1)))
+    return None
+
+
+def upright(image: Image.Image) -> Image.Image:
+    image.load()  # this turns a TIFF upright by itself
+    return image.transpose(Image.Transpose[turn]) if (turn := turn_of(image)) else image
+
+
+def upright_size(path: Path) -> tuple[int, int]:
+    """Width and height. A JPEG need not be decoded for them."""
+    with opened(path) as image:
+        return (image if image.format == "JPEG" and not turn_of(image) else upright(image)).size
+
+
+def tidy(image: Image.Image, channels: int, size: Size | None, white: int = WHITE) -> Image.Image:
     values = deep_values(image)
     image.load()  # this turns a TIFF upright by itself
-    turn = None
-    with suppress(Exception):  # a damaged tag does not spoil the picture
-        turn = UPRIGHT.get(int(image.getexif().get(0x0112, 1)))
+    turn = turn_of(image)
     if values is not None:
         image = Image.fromarray((values * (255 / white)).round().clip(0, 255).astype(np.uint8))
     elif image.mode == "F":
@@ -116,7 +148,7 @@ def tidy(image: Image.Image, channels: int, size: int | None, white: int = WHITE
         image = Image.alpha_composite(Image.new("RGBA", image.size, ground), image)
     mode = "L" if channels == 1 else "RGB"
     image = image if image.mode == mode else image.convert(mode)
-    return image.resize((size, size), Image.Resampling.BICUBIC) if size else image
+    return image.resize(sides(size)[::-1], Image.Resampling.BICUBIC) if size else image
 
 
 def on_all_cores(work: Callable[[Any], T], sources: Sequence[Any]) -> Iterator[T]:
@@ -141,4 +173,7 @@ def on_all_cores(work: Callable[[Any], T], sources: Sequence[Any]) -> Iterator[T
                     problems.append(str(result))
                 else:
                     yield result
-    require_none(problems, "These images cannot be read. Repair or remove them:")
+    if problems:
+        message = listing(problems, "These images cannot be read. Repair or remove them:")
+        parts = (problem.partition(": ") for problem in problems)
+        raise BadFiles(message, {Path(path): cause for path, _, cause in parts})

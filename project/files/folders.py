@@ -13,13 +13,17 @@ SPLIT_NAMES = {"train": "train", "val": "val", "valid": "val", "validation": "va
 SPLIT_NAMES |= {"training": "train", "testing": "test"}
 CLUTTER = {"__macosx", "thumbs.db", "desktop.ini", "__pycache__", "lost+found"}
 CLUTTER |= {"@eadir", "@recycle", "#recycle", "#snapshot", "$recycle.bin"}  # a NAS's, or Windows's
+TABLES = (".csv", ".tsv", ".jsonl")
 MASKS = r"(?i)(\w+_)?(masks?|labels?|annotations?|segmentations?|ground.?truth|gt|trimaps?)"
+MASK_ENDING = r"(?i)[_-](mask|seg|segmentation|gt)(_\d+)?$"
 
 Labelled = dict[Path, str]
 
 
 def nfc(text: str) -> str:
     """macOS writes が as two characters, and tables as one. Stray bytes show as \\xff."""
+    if text.isascii():
+        return text
     readable = text.encode(errors="surrogateescape").decode(errors="backslashreplace")
     return unicodedata.normalize("NFC", readable)
 
@@ -42,6 +46,13 @@ def entries(folder: Path) -> list[os.DirEntry]:
 
 def subfolders(folder: Path) -> list[Path]:
     return [Path(entry) for entry in entries(folder) if is_folder(entry)]
+
+
+def innermost(folder: Path) -> Path:
+    """Unzipping often leaves a folder inside another of the same name."""
+    is_doubled = [each.name for each in subfolders(folder)] == [folder.name]
+    is_alone = is_doubled and not any(is_image(Path(entry)) for entry in entries(folder))
+    return innermost(folder / folder.name) if is_alone else folder
 
 
 def is_folder(entry: os.DirEntry) -> bool:
@@ -69,12 +80,21 @@ def walk(folder: Path, above: tuple[Path, ...] = ()) -> list[Path]:
 
 def find_images(folder: Path) -> list[Path]:
     files = walk(folder)
-    if others := [p for p in files if not is_image(p) and p.suffix not in (".csv", ".tsv")]:
+    if others := [p for p in files if not is_image(p) and p.suffix not in TABLES]:
         say(f"Skipping {len(others):,} file(s) without an image extension, such as {others[0]}")
     images = [path for path in files if is_image(path)]
     if masks := masks_among(images, folder):
         say(f"Skipping {len(masks):,} mask(s), such as {min(masks)}")
     return [path for path in images if path not in masks]
+
+
+def relative_names(paths: list[Path], root: Path) -> list[str]:
+    start = f"{root}{os.sep}"
+    names = (
+        str(p)[len(start) :] if str(p).startswith(start) else os.path.relpath(p, root)
+        for p in paths
+    )
+    return list(map(nfc, names))
 
 
 def masks_among(paths: list[Path], top: Path) -> set[Path]:
@@ -83,7 +103,7 @@ def masks_among(paths: list[Path], top: Path) -> set[Path]:
         return set()
     found, photos = set(), {(path.parent, path.stem) for path in paths}
     for path in paths:
-        stem = re.sub(r"(?i)[_-](mask|seg|segmentation|gt)(_\d+)?$", "", path.stem)
+        stem = re.sub(MASK_ENDING, "", path.stem)
         homes = [path.parent] if stem != path.stem else []
         if path.parent != top and re.fullmatch(MASKS, path.parent.name):
             above = path.parent.parent
@@ -98,6 +118,7 @@ def masks_among(paths: list[Path], top: Path) -> set[Path]:
 
 def read_layout(root: Path) -> dict[str, Labelled]:
     """The labelled images of each split under ROOT/CLASS/ or ROOT/train/CLASS/."""
+    root = innermost(root)
     splits, classes = split_folders(root)
     if "train" in splits:
         names = {folder.name for folder in subfolders(splits["train"])}
@@ -123,6 +144,12 @@ def read_layout(root: Path) -> dict[str, Labelled]:
     return found
 
 
+def unlabelled_test(root: Path) -> Path | None:
+    """ROOT/test, if its images lie loose."""
+    tests = (innermost(each) for each in subfolders(root) if each.name.lower() == "test")
+    return next((each for each in tests if any(is_image(Path(x)) for x in entries(each))), None)
+
+
 def split_in(name: str) -> str | None:
     words = re.findall("[a-z]+", name.lower())
     return next((SPLIT_NAMES[word] for word in words if word in SPLIT_NAMES), None)
@@ -142,12 +169,13 @@ def split_folders(root: Path) -> tuple[dict[str, Path], list[Path]]:
             subfolders(folder) or (split == "test" and (is_divided or folder.name.lower() == split))
         ):
             require(split not in splits, f"{splits.get(split)} and {folder} are the same split.")
-            splits[split] = folder
+            splits[split] = innermost(folder)
         else:
             classes.append(folder)
     require(
         not classes or any(folder.name.lower() not in SPLIT_NAMES for folder in classes),
-        f"{classes and classes[0]} has no class folders. Name a label table with --data.labels.",
+        f"{classes and classes[0]} has no class folders. Name a label table with --data.labels, "
+        "or labels in the file names with --data.label_pattern.",
     )
     return splits, classes
 
@@ -156,8 +184,9 @@ def read_classes(parent: Path, folders: list[Path]) -> Labelled:
     loose = [entry.path for entry in entries(parent) if is_image(Path(entry)) and entry.is_file()]
     require(
         folders or not loose,
-        f"{parent} has images but no class folders. Name a label table with --data.labels "
-        "or, for a task without labels, add --data UnlabelledPhotos.",
+        f"{parent} has images but no class folders. Name a label table with --data.labels. "
+        "For labels in the names, as in cat.1.jpg, add --data.label_pattern '([a-z]+)'. "
+        "For a task without labels, add --data UnlabelledPhotos.",
     )
     require_none(loose, "These images are in no class folder:")
     images = {folder: find_images(folder) for folder in folders}
@@ -165,7 +194,7 @@ def read_classes(parent: Path, folders: list[Path]) -> Labelled:
     require(
         not masks,
         f"{parent} holds images and their masks, such as {min(masks, default='')}, "
-        "and not classes. No recipe learns to segment.",
+        "and not classes. Use --config segment.",
     )
     require_none([str(f) for f in folders if not images[f]], "These classes have no images:")
     return {path: nfc(folder.name) for folder in folders for path in images[folder]}

@@ -1,7 +1,7 @@
 """Images to predict, prepared exactly as validation images are."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -12,24 +12,60 @@ from torch import Tensor
 from torchvision.transforms.functional import to_pil_image
 
 from project.errors import require
+from project.files.archives import as_named, image_folder
 from project.files.cache import scratch_array
-from project.files.decode import WHITE, Source, on_all_cores, open_image
+from project.files.decode import (
+    WHITE,
+    Size,
+    Source,
+    on_all_cores,
+    open_image,
+    sides,
+)
 from project.files.folders import find_images
+from project.files.pixels import read_pixels
 
 
-def as_sources(given: Any) -> list[Source]:
-    """A folder, a file, a PIL image or an array, or a list of those."""
+@dataclass
+class Inputs:
+    """The images at one path: a folder, an archive, a table of pixels or one picture."""
+
+    sources: Any  # paths, or the pixels [images, height, width, channels]
+    root: Path  # on the disk, which for an archive is in the cache
+    ids: list[str] = field(default_factory=list)  # if a table of pixels has any
+
+    @classmethod
+    def at(cls, given: Path, size: Size | None = None, encoding: str | None = None) -> "Inputs":
+        path = image_folder(given, encoding)
+        require(path.exists(), f"There is no file or folder {given}.")
+        if path.suffix.lower() in (".csv", ".tsv", ".txt") and path.is_file():
+            table = read_pixels(path, size, encoding)
+            return cls(table.pixels, path, table.ids)
+        if not path.is_dir():
+            return cls([path], path.parent)
+        require(found := find_images(path), f"There are no images in {given}.")
+        return cls(found, path)
+
+    def name_of(self, row: int, given: Path) -> str:
+        if isinstance(self.sources, list):
+            return as_named(self.sources[row], self.root, given)
+        return self.ids[row] if self.ids else str(row + 1)
+
+
+def as_sources(given: Any, size: Size | None = None) -> list[Source]:
+    """A path, a PIL image or an array, or a list of those. A table's rows are of that size."""
     if isinstance(given, str | Path):
-        path = Path(given)
-        require(path.exists(), f"There is no file or folder {path}.")
-        found: list[Source] = [*find_images(path)] if path.is_dir() else [path]
-        require(found, f"There are no images in {path}.")
-        return found
+        found = Inputs.at(Path(given), size).sources
+        return found if isinstance(found, list) else [row_to_image(row) for row in found]
     if isinstance(given, Image.Image):
         return [given]
     if isinstance(given, np.ndarray | Tensor) and given.ndim <= 3:
         return [array_to_image(given)]
-    return [source for item in given for source in as_sources(item)]
+    return [source for item in given for source in as_sources(item, size)]
+
+
+def row_to_image(row: np.ndarray) -> Image.Image:
+    return Image.fromarray(row[..., 0] if row.shape[2] == 1 else row)
 
 
 def array_to_image(array: np.ndarray | Tensor) -> Image.Image:
@@ -46,14 +82,16 @@ def array_to_image(array: np.ndarray | Tensor) -> Image.Image:
     return to_pil_image((pixels * (255 / white)).round().to(torch.uint8))
 
 
-def decode_inputs(
-    sources: Sequence[Source], size: int | None, channels: int, white: int = WHITE
-) -> Any:
+def decode_inputs(sources: Any, size: Size | None, channels: int, white: int = WHITE) -> Any:
     """Every file is read now, so that bad ones are all listed before any work is done."""
+    if isinstance(sources, np.ndarray):
+        if size and sources.shape[1:] == (*sides(size), channels):
+            return torch.from_numpy(sources)
+        sources = [row_to_image(row) for row in sources]
     if size is None:  # the user's transform wants them at full size, so keep none in memory
         list(on_all_cores(lambda source: open_image(source).size, sources))
         return Unopened(sources, channels, white)
-    pixels = scratch_array((len(sources), size, size, channels), np.uint8)
+    pixels = scratch_array((len(sources), *sides(size), channels), np.uint8)
     for row, image in enumerate(
         on_all_cores(lambda s: open_image(s, channels, size, white), sources)
     ):

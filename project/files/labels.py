@@ -1,82 +1,160 @@
-"""Which class each image has, from a label table."""
+"""Each image's label, split, group and fold: from tables, folders or file names."""
 
-import ast
 import re
-from collections.abc import Iterable
-from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from project.console import say
 from project.errors import UserError, require, require_none
-from project.files.disk import read_text
-from project.files.folders import SPLIT_NAMES, Labelled, find_images, nfc, split_in
-from project.files.tables import FileIndex, Row, Table, read_table
+from project.files.archives import unpacked
+from project.files.cells import NO, YES, Entry, Labels, kind_of, read_cells
+from project.files.folders import (
+    SPLIT_NAMES,
+    find_images,
+    nfc,
+    read_classes,
+    read_layout,
+    split_in,
+    subfolders,
+)
+from project.files.rows import Row
+from project.files.tables import FileIndex, Table, read_table
 
-AS_CLASSES = "If each cell really is one class as it stands, add --data.target class."
-MISSING = {"NA", "N/A", "n/a", "#N/A", "<NA>", "NULL", "null", "None", "nan", "NaN", "?", "\\N"}
 FLAGS = {"true": "val", "1": "val", "false": "train", "0": "train"}
+SPLITS = SPLIT_NAMES | {"publictest": "val", "privatetest": "test"}  # the last two are Kaggle's
+BESIDE_IMAGES = ("metadata.jsonl", "metadata.csv", "_classes.csv")
+Matched = list[tuple[Row, Any]]  # rows with their images
 
 
 @dataclass
 class Reading:
-    """What the user has said about a table."""
+    """What the user has said about the labels."""
 
     label_column: str | None = None
     group_column: str | None = None
     id_column: str | None = None
+    fold_column: str | None = None
     encoding: str | None = None
-    as_classes: bool = False  # each cell is one class, whatever it looks like
+    target: str | None = None
     has_names: bool = False  # a second table names the labels
     keep_split: bool = True
+    trained_on: str = ""  # the kind of target of a checkpoint, which is then not worked out again
 
 
-def read_labels(
-    path: Path, root: Path, how: Reading
-) -> tuple[dict[str, Labelled], dict[Path, str]]:
-    """The labelled images of each split, and each image's group if a column holds one."""
-    start = read_text(path, how.encoding)[:100_000]
-    require(
-        not re.search(r"(?:[,\t;]\d{1,3}){64}[,\t;](?:[2-9]|\d{2,3})\b", start),
-        f"{path} holds the pixels themselves. That form is not supported: save them as images.",
+def find_labels(root: Path, table: Path | None, pattern: str | None, how: Reading) -> Labels:
+    if table:
+        return from_tables({unpacked(table, how.encoding): root}, root, how)
+    if pattern:
+        return from_names(root, pattern, how)
+    if tables := tables_beside_images(root):
+        return from_tables(tables, root, how)
+    columns = how.label_column or how.group_column or how.fold_column
+    require(not columns, "A column needs --data.labels.")
+    layout = read_layout(root)
+    entries = [Entry(0, path, [name]) for part in layout.values() for path, name in part.items()]
+    labels = read_cells(entries, ["folder"], how.target or how.trained_on or "class", True, [])
+    labels.splits = {path: split for split, part in layout.items() for path in part}
+    return labels
+
+
+def with_val_folder(labels: Labels, folder: Path, how: Reading) -> Labels:
+    folder = unpacked(folder, how.encoding)
+    require(labels.target in ("class", "grade"), "--data.val_root is for class folders.")
+    val = read_classes(folder, subfolders(folder))
+    kept = {path: x for path, x in labels.values.items() if labels.splits.get(path) != "val"}
+    require(not val.keys() & kept, "val_root overlaps the other images.")
+    return replace(labels, values=kept | val, splits=labels.splits | dict.fromkeys(val, "val"))
+
+
+def tables_beside_images(root: Path) -> dict[Path, Path]:
+    """Each with the folder that it is about. Class folders, if there are any, are the labels."""
+    for folders in ([root], [each for each in subfolders(root) if split_in(each.name)]):
+        tables = {folder / name: folder for folder in folders for name in BESIDE_IMAGES}
+        tables = {path: folder for path, folder in tables.items() if path.is_file()}
+        inner = [each for folder in tables.values() for each in subfolders(folder)]
+        if tables and sum(not split_in(each.name) for each in inner) <= len(tables):
+            return tables
+    return {}
+
+
+def from_names(root: Path, pattern: str, how: Reading) -> Labels:
+    try:
+        search = re.compile(pattern).search
+    except re.error as error:
+        raise UserError(f"--data.label_pattern is not a regular expression: {error}.") from error
+    found = {path: search(nfc(path.name)) for path in find_images(root)}
+    splits = splits_by_folder(list(found), root) if how.keep_split else {}
+    unnamed = [str(path) for path in found if not found[path] and splits.get(path) != "test"]
+    require_none(unnamed, f"--data.label_pattern {pattern} finds no label in these names:")
+    entries = [Entry(0, path, [m[m.lastindex or 0]]) for path, m in found.items() if m]
+    labels = interpreted(
+        entries, [next(iter(re.compile(pattern).groupindex), "name")], how, False, []
     )
-    images = find_images(root)
-    index = FileIndex(images, root)
-    table = read_table(path, index, f"an image in {root}", how.encoding, how.id_column)
-    group = find_column(table, how.group_column) if how.group_column else None
-    split = split_column(table, how.label_column) if how.keep_split else None
-    columns = label_columns(table, how.label_column, {group, split})
-    # Naming the one column that there is says, too, that its cells stand as they are.
-    is_plain = how.as_classes or (how.label_column and len(table.other_columns()) == 1)
-    combined = (
-        set() if is_plain else combined_labels(unlisted(row[columns[0]])[0] for row in table.rows)
-    )
+    labels.splits = splits
+    return labels
 
-    matched, problems = index.match(table)
-    labels: Labelled = {}
-    first_row: dict[Path, int] = {}
-    for row, image in matched:
-        found = labels_of(table, row, columns, how.as_classes)
-        first_row.setdefault(image, row.number)
-        if not found[0] or (found[0] in MISSING and not how.as_classes):
-            problems.append(f"row {row.number}: {image.name} has no label: {found[0] or 'empty'}")
-        elif len(found) > 1 or found[0] in combined or "\n" in found[0]:
-            problems.append(f"row {row.number}: {', '.join(found)[:60]!r} is several labels")
-        elif labels.setdefault(image, found[0]) != found[0]:
-            rows = f"rows {first_row[image]} and {row.number}"
-            problems.append(f"{rows}: {image.name} is both {labels[image]} and {found[0]}")
-    require_none(problems, f"{path} must give each image one class. {AS_CLASSES}")
 
-    if not how.as_classes:
-        require_classes(sorted(set(labels.values())), table.title(columns[0]), how.has_names, path)
-    if unused := [image for image in images if image not in labels]:
+def from_tables(tables: dict[Path, Path], root: Path, how: Reading) -> Labels:
+    parts = [read_matched(path, folder, how) for path, folder in tables.items()]
+    labels = from_rows(parts, how)
+    if how.keep_split and not labels.splits:
+        labels.splits = splits_by_folder(list(labels.values), root)
+    return labels
+
+
+def read_matched(path: Path, folder: Path, how: Reading) -> tuple[Table, Matched]:
+    """In the order of the files, so that sorting the table does not change the split."""
+    images = find_images(folder)
+    index = FileIndex(images, folder)
+    table = read_table(path, index, f"an image in {folder}", how.encoding, how.id_column)
+    matched = index.match(table)
+    used, order = {image for _, image in matched}, {image: n for n, image in enumerate(images)}
+    if (unused := [image for image in images if image not in used]) and not table.unmatched:
         say(f"Skipping {len(unused):,} image(s) with no row in {path.name}, such as {unused[0]}")
-    parts = given_split(matched, split, root) if how.keep_split else {}
-    splits: dict[str, Labelled] = {"train": {}}
-    for image in filter(labels.__contains__, images):
-        splits.setdefault(parts.get(image, "train"), {})[image] = labels[image]
-    groups = {image: row[group] for row, image in matched if group is not None and row[group]}
-    return splits, groups
+    return table, sorted(matched, key=lambda pair: order[pair[1]])
+
+
+def from_rows(parts: list[tuple[Table, Matched]], how: Reading) -> Labels:
+    entries: list[Entry] = []
+    titles: list[str] = []
+    splits: dict[Any, str] = {}
+    notes: list[dict[Any, str]] = [{}, {}]
+    for table, matched in parts:
+        taken = {find_column(table, name) for name in (how.group_column, how.fold_column) if name}
+        split = split_column(table, how.label_column) if how.keep_split else None
+        columns = label_columns(table, how, {split, *taken})
+        if len(parts) > 1 and not any(row[c] for row, _ in matched for c in columns):
+            continue  # a test split without its labels
+        found = list(map(table.title, columns))
+        require(titles in ([], found), f"{table.path} has other columns than {parts[0][0].path}.")
+        titles = found
+        entries += [Entry(row.number, image, [row[c] for c in columns]) for row, image in matched]
+        notes = [a | b for a, b in zip(notes, groups_and_folds(table, matched, how), strict=True)]
+        if split is not None:
+            splits |= {image: (FLAGS | SPLITS)[row[split].lower()] for row, image in matched}
+    unmatched = [problem for each, _ in parts for problem in each.unmatched]
+    is_named = bool(how.label_column) and len(table.other_columns()) == 1
+    try:
+        labels = interpreted(entries, titles, how, is_named, unmatched)
+    except UserError as error:
+        raise UserError(f"{' and '.join(str(t.path) for t, _ in parts)}: {error}") from None
+    labels.splits = splits if "train" in splits.values() else {}
+    labels.groups, labels.folds = notes
+    return labels
+
+
+def groups_and_folds(table: Table, matched: Matched, how: Reading) -> list[dict[Any, str]]:
+    columns = (find_column(table, x) if x else None for x in (how.group_column, how.fold_column))
+    return [{image: row[c] for row, image in matched if c is not None and row[c]} for c in columns]
+
+
+def interpreted(
+    entries: list[Entry], titles: list[str], how: Reading, is_named: bool, problems: list[str]
+) -> Labels:
+    require(entries, "No image has a label.")
+    target = how.target or how.trained_on or kind_of(entries, titles, how.has_names, is_named)
+    return read_cells(entries, titles, target, how.target == "class", problems)
 
 
 def split_column(table: Table, label_column: str | None) -> int | None:
@@ -84,42 +162,17 @@ def split_column(table: Table, label_column: str | None) -> int | None:
     for column in (others := table.other_columns()):
         cells, title = {row[column].lower() for row in table.rows}, table.title(column)
         is_flag = re.fullmatch(r"(?i)is.?val(id(ation)?)?", title) and cells <= FLAGS.keys()
-        if title != label_column and (is_flag or (cells <= SPLIT_NAMES.keys() and others[1:])):
+        if title != label_column and (is_flag or (cells <= SPLITS.keys() and others[1:])):
             return column
     return None
 
 
-def given_split(matched: list[tuple[Row, Path]], column: int | None, root: Path) -> dict[Path, str]:
-    """From that column, or else from folders such as train/ and val/."""
-    if column is not None:
-        parts = {image: (FLAGS | SPLIT_NAMES)[row[column].lower()] for row, image in matched}
-    else:
-        folders = {image: image.relative_to(root).parts[:-1] for _, image in matched}
-        found = {image: next(filter(None, map(split_in, f)), None) for image, f in folders.items()}
-        parts = {image: part for image, part in found.items() if part}
-        parts = parts if len(parts) == len(found) else {}  # or train/ is a class among others
-    return parts if "train" in parts.values() else {}
-
-
-def require_classes(labels: list[str], title: str, has_names: bool, path: Path) -> None:
-    """As opposed to measurements, or to one class that is spelled in two ways."""
-    if all(re.fullmatch(r"[+-]?(0|[1-9]\d*)?([.,]\d+)?(e[+-]?\d+)?", label) for label in labels):
-        is_whole = all(re.fullmatch(r"-?\d+(\.0)?", label) for label in labels)
-        numbers = [int(float(label)) for label in labels if is_whole]
-        is_gapless = is_whole and max(numbers) - min(numbers) < len(numbers)
-        is_titled = re.search(r"(?i)class|categ|species|breed|id$", title)
-        are_ids = is_whole and (is_titled or (is_gapless and "label" in title.lower()))
-        require(
-            has_names or are_ids or len(labels) <= (20 if is_whole else 10),
-            f"In {path}, column {title} holds {len(labels)} numbers, such as {labels[-1]}. "
-            f"They look like measurements, which no recipe learns. {AS_CLASSES}",
-        )
-    first: dict[str, str] = {}
-    for label in labels:
-        twin = first.setdefault(label.casefold().removesuffix(".0"), label)
-        is_letter = len(label) == 1  # a and A, in handwriting
-        remedy = f"Spell them alike. {AS_CLASSES}"
-        require(twin == label or is_letter, f"{path} has both {twin} and {label}. {remedy}")
+def splits_by_folder(images: list[Path], root: Path) -> dict[Path, str]:
+    """From folders such as train/ and val/, unless train/ is a class among others."""
+    folders = {folder: folder.relative_to(root).parts for folder in {i.parent for i in images}}
+    found = {key: next(filter(None, map(split_in, names)), "") for key, names in folders.items()}
+    is_divided = all(found.values()) and "train" in found.values()
+    return {image: found[image.parent] for image in images} if is_divided else {}
 
 
 def find_column(table: Table, name: str) -> int:
@@ -130,53 +183,28 @@ def find_column(table: Table, name: str) -> int:
     return found[0]
 
 
-def label_columns(table: Table, name: str | None, taken: set[int | None]) -> list[int]:
-    """The one column of labels, or the 0/1 columns of the classes."""
-    if name:
-        return [find_column(table, name)]
-    columns = [column for column in table.other_columns() if column not in taken]
+def label_columns(table: Table, how: Reading, taken: set[int | None]) -> list[int]:
+    """Those that are named, or the only one, or all if they are plainly of one kind."""
+    columns = table.other_columns()
+    if name := how.label_column:
+        names = [name] if nfc(name) in map(table.title, columns) else name.split(",")
+        return [find_column(table, each.strip()) for each in names]
+    columns = [column for column in columns if column not in taken]
     require(columns, f"{table.path} has no column of labels. See --data.label_column.")
-    cells = {row[column] for row in table.rows for column in columns}
-    if len(columns) == 1 or (table.header and cells <= {"0", "1", "0.0", "1.0", ""}):
+    if len(columns) == 1 or (how.target or how.trained_on) == "number":
         return columns
-    raise UserError(
+    require(
+        table.header and {row[column] for row in table.rows for column in columns} <= YES | NO,
         f"Any of these columns of {table.path} could be the label: "
-        f"{', '.join(map(table.title, columns))}. Name it with --data.label_column."
+        f"{', '.join(map(table.title, columns))}. Name one or more with --data.label_column.",
     )
-
-
-def labels_of(table: Table, row: Row, columns: list[int], as_it_stands: bool) -> list[str]:
-    if len(columns) == 1:
-        return [row[columns[0]]] if as_it_stands else unlisted(row[columns[0]])
-    return [table.title(column) for column in columns if row[column] in ("1", "1.0")] or [""]
-
-
-def unlisted(cell: str) -> list[str]:
-    """The labels in a cell such as ["red"], as JSON or Python writes a list."""
-    with suppress(ValueError, SyntaxError):
-        if cell.startswith("[") and isinstance(items := ast.literal_eval(cell), list):
-            return [nfc(str(item)) for item in items] or [""]
-    return [cell]
-
-
-def combined_labels(cells: Iterable[str]) -> set[str]:
-    """Cells like "cat dog" or "3|7" that list several labels, as opposed to "golden retriever"."""
-    words = {cell: set(re.split(r"[\s|;]+|,(?!\d{3}\b)\s*", cell)) for cell in set(cells) if cell}
-    several = {cell: parts for cell, parts in words.items() if len(parts) > 1}
-    tags = set().union(*words.values())
-    if len(tags) < len(words) and len(set(map(len, words.values()))) > 2:
-        return set(several)  # few words, in many combinations of many lengths
-    return {
-        cell
-        for cell, parts in several.items()
-        if "|" in cell or parts <= words.keys() or all(part.isdigit() for part in parts)
-    }
+    return columns
 
 
 def read_names(path: Path, labels: list[str], encoding: str | None = None) -> list[str]:
-    """The name of each label, from a table of two columns."""
-    known = set(labels)
-    table = read_table(path, lambda cell: [cell] if cell in known else [], "the labels", encoding)
+    """The name of each label, from a table of two columns or a JSON map."""
+    known, file = set(labels), unpacked(path, encoding)
+    table = read_table(file, lambda cell: [cell] if cell in known else [], "the labels", encoding)
     columns = table.other_columns()
     require(len(columns) == 1, f"{path} must have two columns: each label, and its name.")
     names: dict[str, str] = {}

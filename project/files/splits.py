@@ -1,12 +1,15 @@
 """Seeded, stratified splits that keep groups of images together."""
 
 from collections.abc import Hashable, Sequence
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from project.errors import require
+from project.files.folders import natural
 
 
 def hold_out(strata: np.ndarray, groups: np.ndarray, fraction: float, seed: int) -> np.ndarray:
@@ -14,6 +17,42 @@ def hold_out(strata: np.ndarray, groups: np.ndarray, fraction: float, seed: int)
     held = deal(strata, groups, [1 - fraction, fraction], seed) == 1
     untrained = ~np.isin(strata, strata[~held])
     return held & ~np.isin(groups, groups[untrained])
+
+
+def divided(
+    images: Any, copies: list[list[str]], fraction: float, fold: tuple[int, int] | None, seed: int
+) -> tuple[Any, Any]:
+    """These Images, to train and to validate: by the user's fold, one of ours, or a share."""
+    if copies:
+        row = {digest: number for number, digest in enumerate(images.digests)}
+        links = [(row[a], row[b]) for a, b in copies if a in row and b in row]
+        images = replace(images, groups=join_groups(images.groups.tolist(), links=links))
+    ids, strata = images.ids, images.strata().numpy()
+    groups = (ids if images.groups is None else images.groups[ids]).numpy()
+    if images.folds is not None:
+        number, count = fold or (0, fold_count(images))
+        require(
+            count == fold_count(images) > 1, f"--data.fold_column has {fold_count(images)} fold(s)."
+        )
+        held = (images.folds[ids] == number).numpy()
+    else:
+        held = (
+            take_fold(strata, groups, *fold, seed)
+            if fold
+            else hold_out(strata, groups, fraction, seed)
+        )
+    return images.only(ids[~held]), images.only(ids[held]) if held.any() else None
+
+
+def numbered(folds: list[str]) -> Tensor | None:
+    """From 0. An image whose fold is empty or -1 always trains."""
+    cells = [fold.removesuffix(".0") for fold in folds]
+    number = {name: n for n, name in enumerate(sorted(set(cells) - {"", "-1"}, key=natural))}
+    return torch.tensor([number.get(cell, -1) for cell in cells]) if cells else None
+
+
+def fold_count(images: Any) -> int:
+    return 0 if images.folds is None else int(images.folds.max()) + 1
 
 
 def take_fold(
@@ -54,8 +93,8 @@ def deal(classes: np.ndarray, groups: np.ndarray, shares: list[float], seed: int
     return parts
 
 
-def join_groups(*columns: Sequence[Hashable]) -> Tensor:
-    """Group numbers, equal for images that agree in any column, directly or through others."""
+def join_groups(*columns: Sequence[Hashable], links: Sequence[Sequence[int]] = ()) -> Tensor:
+    """Group numbers, equal for images that agree in any column or are linked, even indirectly."""
     leader = list(range(len(columns[0])))
 
     def find(row: int) -> int:
@@ -68,4 +107,6 @@ def join_groups(*columns: Sequence[Hashable]) -> Tensor:
         first_with: dict[Hashable, int] = {}
         for row, value in enumerate(column):
             leader[find(row)] = find(first_with.setdefault(value, row))
+    for one, other in links:
+        leader[find(other)] = find(one)
     return torch.tensor([find(row) for row in range(len(leader))])

@@ -1,32 +1,22 @@
 """Tables whose rows name images: label tables and sample submissions, however they were saved."""
 
-import csv
-import io
 import re
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
+from typing import Any
 
-from project.errors import UserError, require, require_none
+from project.errors import require, require_none
 from project.files.decode import EXTENSIONS
-from project.files.disk import read_text
 from project.files.folders import nfc
+from project.files.rows import SPREADSHEETS, Row, readings
 
 Lookup = Callable[[str], Sequence[Hashable]]  # everything that a cell could name
-UPLOAD_PREFIX = re.compile(r"(?<![^/])[0-9a-f]{8}-(?=[^/]+$)")  # which Label Studio adds to a name
-
-
-@dataclass
-class Row:
-    number: int  # the line in the file
-    raw: list[str]
-
-    def __getitem__(self, column: int) -> str:
-        return nfc(self.raw[column].strip().strip("\0")) if column < len(self.raw) else ""
-
-    def filled(self) -> list[int]:
-        return [column for column in range(len(self.raw)) if self[column]]
+SAMPLED = 5000  # rows that show what a column is
+# What Label Studio puts before a name, and the class that a table of masks puts after it.
+ADDITIONS = re.compile(r"(?<![^/])[0-9a-f]{8}-(?=[^/]+$)|(?<=\.[a-z]{3})_[^/]+$")
 
 
 @dataclass
@@ -36,6 +26,7 @@ class Table:
     header: Row | None
     rows: list[Row]
     id_columns: list[int]  # several, if the table names each image twice
+    unmatched: list[str] = field(default_factory=list)  # what is wrong with rows that name none
 
     def title(self, column: int) -> str:
         """The column's header, or else its number, counting from 1."""
@@ -43,7 +34,8 @@ class Table:
 
     def other_columns(self) -> list[int]:
         """Without the blank ones, and the unnamed row numbers that pandas adds."""
-        used = {column for row in self.rows for column in row.filled()}
+        width = max(len(row.cells) for row in self.rows)
+        used = {column for column in range(width) if any(row[column] for row in self.rows)}
         named = set(self.header.filled()) if self.header else used
         index = {0} if self.title(0) == "Unnamed: 0" else set()
         return sorted((named | used - {0}) - index - set(self.id_columns))
@@ -56,7 +48,7 @@ class FileIndex:
         self.files: dict[str, list[Path]] = defaultdict(list)
         self.folders: set[str] = set()
         for path in paths:
-            parts = nfc((root.name / path.relative_to(root)).as_posix()).split("/")
+            parts = nfc("/".join((root.name, *path.parts[len(root.parts) :]))).split("/")
             self.folders.update(parts[:-1])
             for start in range(len(parts)):
                 name = "/".join(parts[start:])
@@ -64,7 +56,7 @@ class FileIndex:
                 self.files[name.removesuffix(path.suffix)].append(path)
 
     def __call__(self, cell: str) -> list[Path]:
-        return self._find(cell) or self._find(UPLOAD_PREFIX.sub("", cell))
+        return self._find(cell) or self._find(ADDITIONS.sub("", cell))
 
     def _find(self, cell: str) -> list[Path]:
         parts = cell.replace("\\", "/").split("/")
@@ -76,17 +68,17 @@ class FileIndex:
                 break
         return []
 
-    def match(self, table: Table) -> tuple[list[tuple[Row, Path]], list[str]]:
-        """Each row with its image, and what is wrong with the other rows."""
-        matched, problems = [], []
+    def match(self, table: Table) -> list[tuple[Row, Any]]:
+        """Each row with its image. The other rows are noted in the table."""
+        matched = []
         for row in table.rows:
             name = row[table.id_columns[0]]
             if len(found := self(name)) == 1:
                 matched.append((row, found[0]))
             else:
                 cause = f"could be {' or '.join(map(str, found))}" if found else "has no image"
-                problems.append(f"row {row.number}: {name or 'the empty id'} {cause}")
-        return matched, problems
+                table.unmatched.append(f"row {row.number}: {name or 'the empty id'} {cause}")
+        return matched
 
 
 def without_extension(name: str) -> str:
@@ -98,24 +90,18 @@ def read_table(
     path: Path, lookup: Lookup, what: str, encoding: str | None = None, id_column: str | None = None
 ) -> Table:
     """The right delimiter is the one that yields a column which names the most of `what`."""
-    text = read_text(path, encoding)
-    readings = []
-    for delimiter in [d for d in ",\t;" if d in text] or [","]:
-        rows = parse(text, delimiter)
-        width = max((len(row.raw) for row in rows), default=0)
-        named = [[tuple(lookup(row[column])) for row in rows] for column in range(width)]
-        counts = [len(set(column) - {()}) for column in named]
-        readings.append((max(counts, default=0), width, delimiter, rows, named, counts))
-    most, _, delimiter, rows, named, counts = max(readings, key=lambda reading: reading[:2])
-    if not most:
-        broken = "" if rows or not text.strip() else " Look for a quote that is never closed."
-        raise UserError(f"No column of {path} names {what}.{broken}")
+    is_for_files, lookup, found = isinstance(lookup, FileIndex), cache(lookup), []
+    for delimiter, rows in readings(path, encoding):
+        width = max((len(row.cells) for row in rows), default=0)
+        named = [[lookup(row[column]) for row in rows] for column in range(width)]
+        counts = [len(set(map(tuple, filter(None, column)))) for column in named]
+        found.append((max(counts, default=0), width, delimiter, rows, named, counts))
+    most, _, delimiter, rows, named, counts = max(found, key=lambda reading: reading[:2])
+    require(most, f"No column of {path} names {what}.")
+    sheets = sum(reading[0] > most / 2 for reading in found) if path.suffix in SPREADSHEETS else 1
+    require(sheets == 1, f"{sheets} sheets of {path} name {what}. Save the right one alone.")
 
-    best = (
-        choose_ids(rows, counts, id_column)
-        if isinstance(lookup, FileIndex)
-        else [counts.index(most)]
-    )
+    best = choose_ids(rows, counts, id_column) if is_for_files else [counts.index(most)]
     require(best, f"{path} has no column {id_column} that names {what}.")
     require(
         counts[best[0]],
@@ -133,7 +119,7 @@ def read_table(
         "could name the images. Choose with --data.id_column, or add the extension to the ids.",
     )
     width = header.filled()[-1] + 1 if header else 0
-    wide = [f"row {row.number}" for row in rows if header and row.filled()[-1] >= width]
+    wide = [f"row {row.number}" for row in rows if header and any(row.cells[width:])]
     require_none(wide, f"In {path}, these have more cells than the header. Is a quote missing?")
     return table
 
@@ -141,6 +127,7 @@ def read_table(
 def choose_ids(rows: list[Row], counts: list[int], name: str | None) -> list[int]:
     """The columns that could name the images. `counts` says how many each would find."""
     columns = sorted(range(len(counts)), key=lambda column: -counts[column])
+    rows = rows[:SAMPLED]
     if name:
         return [c for c in columns if name in (str(c + 1), *(row[c] for row in rows[:10]))][:1]
 
@@ -160,18 +147,9 @@ def is_row_index(rows: list[Row], column: int) -> bool:
     return column == 0 and rows[0][0] in ("", "Unnamed: 0")
 
 
-def parse(text: str, delimiter: str) -> list[Row]:
-    reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
-    try:
-        rows = [Row(reader.line_num, cells) for cells in reader]
-    except csv.Error:
-        return []
-    return [row for row in rows if row.filled()]
-
-
 def find_header(rows: list[Row], column: int, lookup: Lookup) -> tuple[Row | None, list[Row]]:
     """The header and the rows below it. A first row whose image is missing is not a header."""
-    known = [row for row in rows if lookup(row[column])]
+    known = [row for row in rows if lookup(row[column])][:SAMPLED]
     patterns = {re.sub(r"\d+", "0", row[column]) for row in known}
     lengths = {len(row[column]) for row in known}
     values = {(other, row[other]) for row in known for other in row.filled()}

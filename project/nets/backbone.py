@@ -1,4 +1,3 @@
-import contextlib
 import hashlib
 from pathlib import Path
 from typing import Any
@@ -7,9 +6,18 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from project.errors import UserError, first_line, require
+from project.errors import require
+from project.files.backbones import (
+    body_share,
+    early_weights,
+    stages_of,
+    timm_body,
+)
+from project.files.decode import Size, sides
 from project.nets.normalize import Normalize
-from project.nets.weights import load_body
+
+# More would win on photos like those of training, and lose on photos from elsewhere.
+EARLY_WEIGHT = 0.2
 
 
 class Backbone(nn.Module):
@@ -22,12 +30,17 @@ class Backbone(nn.Module):
         normalize: Turn this off if your own transform has normalised the images.
         warm_up: The share of training during which only the head learns.
         frozen: Train the head alone. Each image then goes through the body only once.
+        depths: Also read the mean and spread of the maps at this many depths, evenly spaced.
+        solve: Before the first step, solve the head for its best weights on the body as it is.
+        int8: On a CPU, compute a vision transformer's features in 8 bits.
+        fixed: The share of the body, from its input, that does not learn.
+        gentle: The body learns at a share of the head's rate that suits its kind.
     """
 
     def __init__(
         self,
         num_classes: int,
-        image_size: int,
+        image_size: Size,
         backbone: str = "resnet18.a1_in1k",
         pretrained: bool = True,
         weights: Path | None = None,
@@ -35,45 +48,57 @@ class Backbone(nn.Module):
         warm_up: float = 0.0,
         frozen: bool = False,
         from_checkpoint: bool = False,
+        depths: int = 0,
+        solve: bool = False,
+        int8: bool = False,
+        fixed: float = 0.0,
+        gentle: bool = False,
     ) -> None:
         super().__init__()
         require(0 <= warm_up < 1, "--net.warm_up must be at least 0 and below 1.")
-        self.warm_up, self.frozen = warm_up, frozen
+        self.warm_up, self.frozen, self.solve, self.int8 = warm_up, frozen, solve, int8
+        self.gentle = gentle
         if from_checkpoint:  # it holds every weight
             pretrained, weights = False, None
-        body = timm_model(backbone, image_size, pretrained, weights)
-        patch = getattr(getattr(body, "patch_embed", None), "patch_size", 1)
-        patch = patch if isinstance(patch, int) else patch[0]
-        self.stretch = -image_size % patch  # a transformer would cut off a part of a patch
-        if self.stretch:
-            body = timm_model(backbone, image_size + self.stretch, pretrained, weights)
-        if torch.cpu._is_avx512_bf16_supported() and not (
-            torch.cpu._is_amx_tile_supported() or torch.cuda.is_available()
-        ):
-            for module in body.modules():  # on these CPUs, plain attention is over twice as fast
-                if hasattr(module, "fused_attn"):
-                    module.fused_attn = False
+        body, size, self.patch = timm_body(backbone, sides(image_size), pretrained, weights)
+        self.size = size
         published = body.pretrained_cfg if normalize else {"mean": [0.0] * 3, "std": [1.0] * 3}
         width = getattr(body, "head_hidden_size", None) or body.num_features
         self.normalize = Normalize(published["mean"], published["std"])  # also makes grey RGB
         self.body = body.requires_grad_(not frozen)
+        for weight in early_weights(body, fixed):
+            weight.requires_grad_(False)
+        self.own_width, (self.stages, channels) = width, stages_of(body, depths, size)
+        width += 2 * sum(channels)
         self.standardize = Normalize([0.0] * width, [1.0] * width)  # set when the body is frozen
         self.head = nn.Linear(width, num_classes)
-        for parameter in self.head.parameters():  # a few images never train random weights away
-            nn.init.zeros_(parameter)
+        # What the validation images add. They are scored without it, and all others with it.
+        self.extra = (
+            nn.Linear(width, num_classes).requires_grad_(False) if solve and frozen else None
+        )
+        self.is_held_out = False
+        for layer in filter(None, (self.head, self.extra)):
+            for parameter in layer.parameters():  # a few images never train random weights away
+                nn.init.zeros_(parameter)
 
     def parameter_groups(self) -> list[dict[str, Any]]:
         body = {"params": self.body.parameters(), "start": self.warm_up}
-        return [{"params": self.head.parameters()}, body]
+        settled = 0.002 if self.frozen else 0.02  # a solved head only has to follow its body
+        head = {"params": self.head.parameters(), "share": settled if self.solve else 1}
+        return [head, body | {"share": body_share(self.body) if self.gentle else 1}]
 
     def features(self, images: Tensor) -> Tensor:
-        if self.stretch:
-            images = F.interpolate(images, images.shape[2] + self.stretch, mode="bilinear")
-        return self.body(self.normalize(images))
+        # Below 32 px a strided layer gets one pixel, for which bf16 gradients on a CPU are wrong.
+        least = min(32, *self.size) if self.training else 1
+        size = [max(least, side + -side % self.patch) for side in images.shape[2:]]  # whole patches
+        if size != list(images.shape[2:]):
+            images = F.interpolate(images, size, mode="bilinear")
+        images = self.normalize(images)
+        return pooled(self.body, images, self.stages) if self.stages else self.body(images)
 
     def features_key(self) -> str:
         """Equal for two bodies only if they give the same features."""
-        digest = hashlib.sha256(repr(self.body).encode())
+        digest = hashlib.sha256(repr([self.body, self.stages, self.size]).encode())
         for part in (self.normalize, self.body):
             for tensor in part.state_dict().values():
                 digest.update(tensor.cpu().flatten().view(torch.uint8).numpy())
@@ -81,31 +106,26 @@ class Backbone(nn.Module):
 
     def calibrate_head(self, features: Tensor) -> None:
         self.standardize.calibrate(features)
+        self.standardize.std[self.own_width :] /= EARLY_WEIGHT
 
     def forward(self, inputs: Tensor) -> Tensor:
         """From images, or from the features [N, width] that a frozen body gave for them."""
         if inputs.ndim == 4:
-            return self.head(self.standardize(self.features(inputs)))
+            return self._scores(self.features(inputs))
         with torch.autocast(inputs.device.type, enabled=False):
-            return self.head(self.standardize(inputs))
+            return self._scores(inputs)
+
+    def _scores(self, features: Tensor) -> Tensor:
+        features = self.standardize(features)
+        is_plain = self.extra is None or self.is_held_out
+        return self.head(features) + (0 if is_plain else self.extra(features))  # type: ignore[misc]
 
 
-def timm_model(name: str, image_size: int, pretrained: bool, weights: Path | None) -> Any:
-    import timm  # slow to import, and most recipes do without it
-
-    known = ":" in name or timm.is_model(name)
-    require(known, f"timm has no model called {name}. timm.list_models() gives the names.")
-    options: dict[str, Any] = {"pretrained": pretrained and not weights, "num_classes": 0}
-    try:
-        body = None
-        with contextlib.suppress(TypeError):  # only transformers are built for one size
-            body = timm.create_model(name, img_size=image_size, **options)
-        body = body or timm.create_model(name, **options)
-    except Exception as error:
-        raise UserError(
-            f"Cannot get {name}: {first_line(error)[:160]}\nWithout a network, fetch "
-            f"https://huggingface.co/timm/{name}'s model.safetensors, and pass --net.weights FILE."
-        ) from error
-    if weights:
-        load_body(body, weights, name)
-    return body
+def pooled(body: Any, images: Tensor, stages: list[int]) -> Tensor:
+    """The body's own features, then each channel's mean and spread at those stages."""
+    last, maps = body.forward_intermediates(images, indices=stages, norm=True)
+    parts = [body.forward_head(last, pre_logits=True).float()]
+    for each in (each.float().flatten(2).transpose(1, 2) for each in maps):  # [N, places, channels]
+        mean = each.mean(1)
+        parts += [mean, ((each - mean[:, None]).square().mean(1) + 1e-8).sqrt()]
+    return torch.cat(parts, dim=1)

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from project.errors import require
+from project.files.decode import Size, sides
 from project.nets.normalize import Normalize
 
 
@@ -22,14 +23,16 @@ class FastCNN(nn.Module):
         self,
         num_classes: int,
         channels: int,
-        image_size: int,
+        image_size: Size,
         widths: tuple[int, ...] = (16, 32, 64),
         activation: Literal["relu", "silu"] = "relu",
     ) -> None:
         super().__init__()
         require(widths and min(widths) > 0, f"--net.widths must be 1 or more, not {widths}.")
         smallest = 2 ** len(widths) + 1
-        require(image_size >= smallest, f"FastCNN needs images of {smallest} px or more.")
+        require(
+            min(sides(image_size)) >= smallest, f"FastCNN needs images of {smallest} px or more."
+        )
         self.normalize = Normalize([0.0] * channels, [1.0] * channels)
         self.whiten = nn.Conv2d(channels, 8 * channels, 2, bias=False).requires_grad_(False)
         self.activation = {"relu": nn.ReLU, "silu": nn.SiLU}[activation](inplace=True)

@@ -1,6 +1,9 @@
+import math
+
 from torch import nn
 
 from project.errors import require
+from project.files.decode import Size, sides
 
 
 class MLP(nn.Sequential):
@@ -10,11 +13,13 @@ class MLP(nn.Sequential):
         width: Units in each hidden layer.
     """
 
-    def __init__(self, num_classes: int, channels: int, image_size: int, width: int = 1000) -> None:
+    def __init__(
+        self, num_classes: int, channels: int, image_size: Size, width: int = 1000
+    ) -> None:
         require(width > 0, f"--net.width must be 1 or more, not {width}.")
         super().__init__(
             nn.Flatten(),
-            nn.Linear(channels * image_size**2, width),
+            nn.Linear(channels * math.prod(sides(image_size)), width),
             nn.ReLU(),
             nn.Linear(width, width),
             nn.ReLU(),

@@ -1,7 +1,6 @@
 """Where a classifier goes wrong."""
 
 from collections.abc import Callable
-from pathlib import Path
 
 import torch
 from matplotlib.figure import Figure
@@ -16,18 +15,25 @@ MOST_CLASSES = 25  # beyond this, only the weakest are drawn, so that their name
 
 def counts(predicted: Tensor, targets: Tensor, classes: int) -> Tensor:
     """For each class: the right answers, the times that it was said, and its images."""
-    parts = (targets[predicted == targets], predicted, targets)
-    return torch.stack([part.bincount(minlength=classes) for part in parts])
+    parts = (targets.where(predicted == targets, classes), predicted, targets)
+    return torch.stack([part.bincount(minlength=classes)[:classes] for part in parts])
 
 
 def draw_all(
     scores: dict[str, Tensor], classes: list[str], fetch: Callable, files: list[str]
 ) -> dict[str, Figure]:
-    answers = scores["predicted"], scores["target"], classes
-    figures = {"confusion": confusion(*answers), "per_class": per_class(*answers)}
-    if fetch(scores["id"][:1]).images.ndim == 4:
-        figures["mistakes"] = mistakes(scores, classes, fetch, files)
-    return figures
+    predicted, true, confidence = scores["predicted"], scores["target"], scores["confidence"]
+    right, _, total = counts(predicted, true, len(classes))
+
+    def caption(n: int) -> str:
+        said = clipped(classes[predicted[n]], 10)
+        return f"true: {classes[true[n]]}\nsaid: {said} ({confidence[n]:.0%})"
+
+    badness = confidence * (predicted != true)
+    return {
+        "confusion": confusion(predicted, true, classes),
+        "per_class": shares(right, total, classes, "Accuracy"),
+    } | grids.worst_first(badness, caption, scores["id"], fetch, files, "most confident")
 
 
 def confusion(predicted: Tensor, targets: Tensor, classes: list[str]) -> Figure:
@@ -58,39 +64,23 @@ def confusion(predicted: Tensor, targets: Tensor, classes: list[str]) -> Figure:
     return figure
 
 
-def per_class(predicted: Tensor, targets: Tensor, classes: list[str]) -> Figure:
-    right, _, total = counts(predicted, targets, len(classes)).tolist()
-    present = sorted(
-        (n for n in range(len(classes)) if total[n]), key=lambda n: right[n] / total[n]
+def shares(parts: Tensor, wholes: Tensor, classes: list[str], name: str) -> Figure:
+    """Accuracy, beside its number of images, or IoU."""
+    each, present = parts / wholes, wholes.nonzero()[:, 0]
+    shown = present[each[present].argsort(stable=True)][:MOST_CLASSES].tolist()
+    is_accuracy = name == "Accuracy"
+    overall = float(parts.sum() / wholes.sum() if is_accuracy else each.nanmean())
+    which = (
+        f"the {len(shown)} weakest of {len(present)}" if len(present) > len(shown) else "by class"
     )
-    shown, overall = present[:MOST_CLASSES], sum(right) / sum(total)
-    which = f"the {len(shown)} weakest of {len(present)}" if shown != present else "by class"
     figure = new_figure(7, 1.3 + 0.32 * len(shown))
-    axes = figure.add_subplot(title=f"Accuracy, {which} ({overall:.1%} overall)", xlim=(0, 1))
-    axes.barh(range(len(shown)), [right[n] / total[n] for n in shown], color=BLUE)
+    axes = figure.add_subplot(title=f"{name}, {which} ({overall:.1%} overall)", xlim=(0, 1))
+    axes.barh(range(len(shown)), each[shown], color=BLUE)
     axes.set_yticks(range(len(shown)), [clipped(classes[n], 22) for n in shown])
     for row, n in enumerate(shown):
-        axes.text(1.02, row, f"{right[n] / total[n]:.1%} of {total[n]:,}", va="center", size=10)
+        of = f" of {wholes[n]:,}" if is_accuracy else ""
+        axes.text(1.02, row, f"{each[n]:.1%}{of}", va="center", size=10)
     axes.axvline(overall, color=GREY, linestyle="--", linewidth=1)
     axes.xaxis.set_major_formatter(PercentFormatter(1))
     axes.set_ylim(len(shown) - 0.4, -0.6)
     return figure
-
-
-def mistakes(
-    scores: dict[str, Tensor], classes: list[str], fetch: Callable, files: list[str]
-) -> Figure:
-    confidence, predicted = scores["confidence"], scores["predicted"]
-    wrong = (predicted != scores["target"]).nonzero()[:, 0]
-    if not len(wrong):
-        return grids.captioned(torch.empty(0), [], f"No mistakes in {len(predicted):,} images")
-    worst = wrong[confidence[wrong].argsort(descending=True, stable=True)[:18]]
-    captions = [
-        f"true: {classes[scores['target'][n]]}\n"
-        f"said: {clipped(classes[predicted[n]], 10)} ({confidence[n]:.0%})"
-        + (f"\n{Path(files[scores['id'][n]]).name}" if files else "")
-        for n in worst
-    ]
-    title = f"The {len(worst)} most confident of {len(wrong):,} mistakes"
-    title = title if len(worst) < len(wrong) else "Every mistake, the most confident first"
-    return grids.captioned(fetch(scores["id"][worst]).images, captions, title)

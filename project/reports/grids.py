@@ -1,6 +1,8 @@
 """Many small images in one picture."""
 
 import math
+from collections.abc import Callable
+from pathlib import Path
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -25,7 +27,9 @@ def place(
 ) -> None:
     smoothing = "nearest" if len(pixels) <= 64 else "antialiased"
     options: dict = {"cmap": "gray", "vmin": 0, "vmax": 1, "interpolation": smoothing} | style
-    figure.axes[0].imshow(pixels, extent=(x, x + side, y + side, y), aspect="auto", **options)
+    high, wide = (side * each / max(pixels.shape[:2]) for each in pixels.shape[:2])
+    x += (side - wide) / 2
+    figure.axes[0].imshow(pixels, extent=(x, x + wide, y + high, y), aspect="auto", **options)
 
 
 def displayable(images: Tensor) -> np.ndarray:
@@ -38,19 +42,44 @@ def displayable(images: Tensor) -> np.ndarray:
     return images.clamp(0, 1).permute(0, 2, 3, 1).numpy()
 
 
-def captioned(images: Tensor, captions: list[str], title: str) -> Figure:
+def captioned(images: Tensor, captions: list[str], title: str, columns: int = 0) -> Figure:
     lines = max((caption.count("\n") + 1 for caption in captions), default=1)
-    columns, step = (8, CELL) if lines == 1 else (6, CELL + 0.45)
-    height = step + 0.17 * lines + 0.05
+    columns = columns or (8 if lines == 1 else 6)
+    step = 10.4 / columns if captions else CELL
+    high = (step - 0.1) * (min(1, images.shape[2] / images.shape[3]) if captions else 1)
+    height = high + 0.17 * lines + 0.15
     figure = canvas(columns * step + 0.1, math.ceil(len(captions) / columns) * height + 0.05, title)
     for n, pixels in enumerate(displayable(images) if captions else []):
         x, y = n % columns * step + 0.1, n // columns * height
         place(figure, pixels, x, y, step - 0.1)
         text = "\n".join(clipped(line, int(step * 13)) for line in captions[n].split("\n"))
         figure.axes[0].text(
-            x + step / 2 - 0.05, y + step - 0.06, text, ha="center", va="top", size=9
+            x + step / 2 - 0.05, y + high + 0.04, text, ha="center", va="top", size=9
         )
     return figure
+
+
+def caption_of(cell: object) -> str:
+    parts = cell if isinstance(cell, list) else [cell]
+    texts = [
+        f"{x:.4g}" if isinstance(x, float) else str(x) for x in parts if not isinstance(x, list)
+    ]
+    return ", ".join(texts[:6])
+
+
+def worst_first(
+    badness: Tensor, caption: Callable, ids: Tensor, fetch: Callable, files: list[str], word: str
+) -> dict[str, Figure]:
+    """The mistakes, whose badness is above 0. None, if the images cannot be fetched again."""
+    if fetch(ids[:1]).images.ndim != 4:
+        return {}
+    if not (count := int((badness > 0).sum())):
+        return {"mistakes": captioned(badness[:0], [], f"No mistakes in {len(ids):,} images")}
+    worst = badness.argsort(descending=True, stable=True)[: min(18, count)].tolist()
+    captions = [caption(n) + (f"\n{Path(files[ids[n]]).name}" if files else "") for n in worst]
+    title = f"The {len(worst)} {word} of {count:,} mistakes"
+    title = title if len(worst) < count else f"Every mistake, the {word} first"
+    return {"mistakes": captioned(fetch(ids[worst]).images, captions, title)}
 
 
 def labelled_rows(rows: dict[str, Tensor], title: str, **style: object) -> Figure:

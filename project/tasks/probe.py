@@ -1,6 +1,6 @@
 from typing import Any
 
-from torch import Tensor, nn
+from torch import nn
 
 from project.errors import UserError
 from project.nets.backbone import Backbone
@@ -16,7 +16,3 @@ class Probe(Classify):
         net.frozen = True
         net.body.requires_grad_(False)
         super().__init__(net, **kwargs)
-
-    def views(self, images: Tensor) -> list[Tensor]:
-        """Each costs a pass through the backbone, so there are no shifted ones."""
-        return [images, images.flip(3)] if self.flips_keep_class else [images]

@@ -1,16 +1,20 @@
 from collections.abc import Callable
 from typing import Any, Literal, Self
 
+import torch
 from lightning import Callback, LightningModule
 from lightning.pytorch.cli import LRSchedulerCallable, OptimizerCallable
 from matplotlib.figure import Figure
 from PIL import Image
 from torch import Tensor, nn
+from torch.nn import functional as F
 from torch.optim import AdamW
+from torchmetrics import Metric
 
-from project.data.targets import Numbers
+from project.data.targets import KINDS, Kind
 from project.engine import experiment, nets
-from project.engine.protocols import Batch, Spec
+from project.engine.features import has_frozen_body
+from project.engine.protocols import Batch, Prediction, Spec
 from project.engine.schedulers import with_scheduler
 from project.engine.tally import Scores, Tally
 from project.errors import require
@@ -25,8 +29,11 @@ class Task(LightningModule):
     Args:
         schedule: How the learning rate changes: a name, or a function of progress from 0 to 1.
         criterion: The loss, such as torch.nn.L1Loss. Left out, the task's own.
+        flips_keep_class: A mirrored image has the same label: true of cats, false of digits.
+        metrics: More to report, as {NAME: a torchmetrics Metric}. Each gets outputs and targets.
     """
 
+    targets: tuple[str, ...] = ()  # the kinds that it learns, its own first; none means any
     monitor = "val/loss"  # picks the best checkpoint
     lower_is_better: tuple[str, ...] = ("loss",)
 
@@ -39,19 +46,29 @@ class Task(LightningModule):
         schedule: Literal["constant", "linear", "cosine", "one_cycle"] | Callable = "constant",
         criterion: Callable | None = None,
         tta: bool = False,
+        flips_keep_class: bool = False,
+        metrics: dict[str, Metric] | None = None,
     ) -> None:
         super().__init__()
         self.net, self.spec, self.tta = net, spec or Spec(), tta
         self.optimizer, self.lr_scheduler = optimizer, lr_scheduler
+        self.flips_keep_class = self.hparams["flips_keep_class"] = flips_keep_class
         self.schedule = schedules.NAMED[schedule] if isinstance(schedule, str) else schedule
         self.criterion = criterion or self.default_criterion()
         self.full_rates: list[float] = []  # none, if a subclass makes its own optimizer
         self.care = nets.NetCare()  # calls set_rates and logs the metrics, so no hook is taken
-        self.register_load_state_dict_post_hook(nets.mark_as_trained)
-        self.tally = Tally()  # each image's scores, over all batches and processes
+        self.register_load_state_dict_pre_hook(nets.prepare_to_load)
+        self.tally = Tally(metrics)  # each image's scores, over all batches and processes
 
     def default_criterion(self) -> Callable:
         return nn.MSELoss()
+
+    def calibrate(self, training_targets: Callable[[], Tensor]) -> None:
+        """Called once, before a new run."""
+
+    def penalties(self, outputs: int) -> list[float]:
+        """To try on a solved head's squared weights, against the loss summed over the images."""
+        return [each / outputs for each in (1000, 150, 20, 2)]
 
     def forward(self, images: Tensor) -> Tensor:
         return self.net(self.care.arrange(images))
@@ -96,23 +113,46 @@ class Task(LightningModule):
         """What `metrics` needs to know of each image. A batch mean may stand for all of them."""
         return {"loss": nets.loss_of(self, batch)}
 
+    def adapt(self, scores: Scores) -> None:
+        """Called with the scores of each validation in a fit, for choosing a threshold."""
+
     def metrics(self, scores: Scores) -> dict[str, Tensor]:
         return {name: values.mean() for name, values in scores.items()}
 
     def views(self, images: Tensor) -> list[Tensor]:
-        """What test-time augmentation averages over."""
-        return [images]
+        """What test-time augmentation averages over: as they are, moved a pixel, and mirrored."""
+        padded = F.pad(images, (1, 1, 1, 1), mode="reflect")
+        views = [images, padded[..., 2:, 2:], padded[..., :-2, :-2]]
+        views = views[:1] if has_frozen_body(self) else views  # each costs a pass through it
+        return views + [view.flip(3) for view in views if self.flips_keep_class]
+
+    def averaged(self, images: Tensor) -> Tensor:
+        if not self.tta or images.ndim != 4:  # a frozen body's features are averaged already
+            return self(images).float()
+        return torch.stack([self(view).float() for view in self.views(images)]).mean(0)
 
     def infer(self, images: Tensor) -> Tensor:
         """The output that is predicted, averaged over checkpoints, and exported."""
         return self(images)
 
+    def uninfer(self, outputs: Tensor) -> Tensor:
+        """From such an output back to the net's, so that an average can be scored."""
+        return outputs
+
+    def joined(self, tasks: list[Any]) -> Self:
+        """The task that interprets the average of these tasks' outputs."""
+        return self
+
+    def output_names(self, outputs: Tensor) -> list[str]:
+        return self.spec.classes or [str(number) for number in range(outputs.shape[-1])]
+
     def interpret(self, output: Tensor, original: Callable[[], Image.Image]) -> Any:
         """One image's output as the user wants it: a Prediction, or a PIL image."""
-        return Numbers().prediction(output)
+        return Prediction(output.squeeze().tolist())
 
     def draw_samples(self, batch: Batch) -> Figure:
-        captions = [f"{t.item():.3g}" if t.numel() == 1 else "" for t in batch.targets]
+        kind = KINDS[self.spec.target](self.spec.classes) if self.spec.target else Kind()
+        captions = [grids.caption_of(kind.cell(target)) for target in batch.targets]
         return grids.captioned(batch.images, captions, "Training images, as the net gets them")
 
     def draw_scores(self, fetch: Callable[[Tensor], Batch], names: list[str]) -> dict[str, Figure]:

@@ -1,0 +1,60 @@
+from pathlib import Path
+from typing import Any, Literal
+
+from project.data.images import Images
+from project.data.photos import Photos, absolute
+from project.errors import require
+from project.files import pairs
+from project.files.cells import Labels
+from project.files.decode import Size
+from project.files.masks import cached_masks, working_size
+
+
+class MaskedPhotos(Photos):
+    """Images with a mask each: as files of the same name, or as run lengths in --data.labels.
+
+    Args:
+        masks: The folder of masks, unless it lies under root and is called masks/ or the like.
+        run_order: Whether run lengths go down each column, as is usual, or along each row.
+        image_size: The size that the net works at. Left out, the images' own, up to 512 x 512.
+    """
+
+    def __init__(
+        self,
+        root: Path | None = None,
+        masks: Path | None = None,
+        run_order: Literal["column", "row"] = "column",
+        image_size: int | str | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(root, image_size=image_size, **kwargs)
+        self.masks, self.run_order = absolute(masks), run_order
+        others = self.label_pattern or self.val_root or self.target_transform
+        require(not others, "Masks take no label_pattern, val_root or target_transform.")
+        remedy = "Use --data.augment, which moves both."
+        require(
+            not (self.transform or self.train_transform),
+            f"A transform would leave the mask behind. {remedy}",
+        )
+        require(self.reading.target in (None, "mask"), "This recipe's --data.target is mask.")
+
+    def find(self, root: Path) -> Labels:
+        trained = self.spec.form if self.spec else {}
+        return pairs.find_masks(
+            root, self.masks, self.labels, self.reading, self.run_order, trained
+        )
+
+    def own_size(self, files: list[Path]) -> Size:
+        return working_size(files)
+
+    def with_targets(self, photos: Any, labels: Labels, cache: Path) -> Images:
+        known = self.spec.labels if self.spec else pairs.values_of_runs(labels)
+        maps = cached_masks(labels.values, self.image_size, cache, known, labels.count("train"))
+        self.run_classes = labels.form.get("run_classes", [])
+        form = labels.form | {"indices": maps.indices, "order": self.run_order}
+        return Images(photos, maps.counts, maps.labels, target="mask", form=form, maps=maps)
+
+    def class_names(self, labels: list[str]) -> list[str]:
+        if self.run_classes:
+            return ["background", *super().class_names(self.run_classes)]
+        return super().class_names(labels)
