@@ -7,7 +7,7 @@ data:
     image_size: 224
     batch_size: 16
     val_fraction: 0.2
-    augment: {flip: true, zoom: 0.15, contrast: 0.1, grow: 0.5}
+    augment: {flip: true, zoom: 0.15, contrast: 0.1, grow: [0.5, 0.625, 0.8125, 1]}
 net:
   class_path: project.nets.backbone.Backbone
   init_args:

@@ -10,28 +10,14 @@ import tempfile
 from pathlib import Path
 
 import lightning
-import numpy as np
 import torch
-from benchmarks.timing import Timing, empty_cache, median, ours, script, timed
-from PIL import Image
+from benchmarks import photo_jobs
+from benchmarks.inputs import made_up_photos
+from benchmarks.timing import Timing, empty_cache, median, ours, row, script, timed
 
 CALLER = Path.cwd()
 GPU = torch.cuda.is_available()
 WORKERS = [0, 2, *([4, 8, 12] if GPU else [])]
-
-
-def row(job, our, peer_name=None, peer=None):
-    def cells(timing):
-        if timing is None:
-            return ["", "", ""]
-        accuracy = "" if timing.accuracy is None else f"{timing.accuracy:.2%}"
-        memory = f"{timing.megabytes:.0f}" if timing.megabytes else ""
-        return [f"{timing.seconds:.3g}", accuracy, memory]
-
-    ratio = f"**{peer.seconds / our.seconds:.2f}**" if peer else ""
-    print(
-        "|", " | ".join([job, *cells(our), peer_name or "", *cells(peer), ratio]), "|", flush=True
-    )
 
 
 def with_accuracy(timing, test=None):
@@ -70,10 +56,11 @@ def lenet():
 
 
 def mnist():
-    flags = "--trainer.max_epochs 1 --trainer.limit_train_batches 0.4 --data.batch_size 128"
-    fit = median(lambda: ours(f"fit --config mnist {flags} --data.root", options.data))
+    fit = median(lambda: ours("fit --config mnist --data.root", options.data))
     against_stock(
-        "MNIST to 99%", with_accuracy(fit), lambda n: script("peers", "mnist", options.data, n)
+        "`mnist`, against stock's first 99%",
+        with_accuracy(fit),
+        lambda n: script("peers", "mnist", options.data, n),
     )
 
 
@@ -98,23 +85,12 @@ def python():
     )
 
 
-def photos():
-    trashnet = options.data / "trashnet"
-    # Neither side is timed on downloading weights.
-    for name in ("resnet18.a1_in1k", "vit_small_patch14_dinov2.lvd142m"):
-        timed(sys.executable, "-c", f"import timm; timm.create_model('{name}', pretrained=True)")
-    empty_cache()
-    fit = with_accuracy(ours("fit --config photos --data.root", trashnet))
-    peer = options.fastai and script("peers", "fastai", trashnet, python=options.fastai)
-    row("`photos` on TrashNet, cold cache", fit, peer and "fastai `fine_tune(3)`", peer)
-    row("the same, warm cache", ours("fit --config photos --data.root", trashnet))
-
-
 def predict():
     trashnet, run = options.data / "trashnet", "runs/resnet/version_0"
     flags = (
         "--name resnet --data.image_size 224 --trainer.max_steps 1 --trainer.limit_val_batches 0"
     )
+    flags += " --net.backbone resnet18.a1_in1k --net.solve false --net.depths 0"
     ours(f"fit --config photos_finetune {flags} --data.root", trashnet)
     originals = sorted(trashnet.rglob("*.jpg"))
     for count in [500] if options.quick else [500, 5000]:
@@ -140,15 +116,6 @@ def predict():
 
 
 TINY = "--config photos --net.backbone test_resnet --net.pretrained false"
-
-
-def made_up_photos(folder, count, classes, size=(320, 240), start=0):
-    rng = np.random.default_rng(start)
-    for number in range(start, start + count):
-        path = Path(f"{folder}/{number % classes}/{number}.jpg")
-        path.parent.mkdir(parents=True, exist_ok=True)
-        Image.fromarray(rng.integers(0, 256, (6, 8, 3), np.uint8)).resize(size).save(path)
-    return folder
 
 
 def scale():
@@ -209,19 +176,17 @@ def describe_hardware():
 
 
 JOBS = {
-    f.__name__: f
-    for f in (start_up, lenet, mnist, step, python, photos, predict, scale, memory, pictures)
+    f.__name__: f for f in (start_up, lenet, mnist, step, python, predict, scale, memory, pictures)
 } | {"speedrun": speedrun}
-SLOW = {"mnist", "photos", "speedrun"}
+JOBS = {f.__name__: lambda f=f: f(options.data, options.peers) for f in photo_jobs.JOBS} | JOBS
+SLOW = {"mnist", "speedrun", *(f.__name__ for f in photo_jobs.JOBS)}
 
 parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument(
-    "data", type=lambda p: Path(p).resolve(), help="has MNIST, CIFAR-10 and trashnet/"
-)
+parser.add_argument("data", type=lambda p: Path(p).resolve(), help="has the real data sets")
 parser.add_argument("--only", nargs="+", choices=JOBS, help="default: all; speedrun only on a GPU")
 parser.add_argument("--quick", action="store_true", help="small sizes: a few minutes")
 parser.add_argument(
-    "--fastai", metavar="PYTHON", type=os.path.abspath, help="one that has fastai and timm"
+    "--peers", "--fastai", metavar="PYTHON", type=os.path.abspath, help="one that has the peers"
 )
 parser.add_argument(
     "--record", metavar="COMMAND", help="one run of the CIFAR-10 record; may print 'warm SECONDS'"
@@ -234,7 +199,7 @@ if __name__ == "__main__":
     os.environ.setdefault("HF_HOME", str(caches / "huggingface"))  # these outlive empty_cache
     os.environ.setdefault("MPLCONFIGDIR", str(caches / "matplotlib"))
     print(describe_hardware(), end="\n\n")
-    print("| job | ours, s | accuracy | MB | against | s | accuracy | MB | ratio |")
+    print("| job | ours, s | score | MB | against | s | score | MB | ratio |")
     print("|---|--:|--:|--:|---|--:|--:|--:|--:|")
     with tempfile.TemporaryDirectory() as scratch:
         os.chdir(scratch)

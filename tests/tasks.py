@@ -40,6 +40,15 @@ def scene(number, size=(40, 56)):
     return colours[mask] + rng.normal(0, 10, (*size, 3)), mask
 
 
+def texture(number, path, tint=None):
+    """Blotches of several sizes, as a stand-in for a photo."""
+    rng = np.random.default_rng(number)
+    layers = [Image.fromarray(rng.integers(0, 256, (n, n, 3), np.uint8)) for n in (4, 10, 24)]
+    pixels = sum(np.asarray(each.resize((128, 96), Image.BICUBIC), float) for each in layers) / 3
+    save(pixels if tint is None else 0.6 * pixels + 100 * np.eye(3)[tint], path)
+    return path
+
+
 def make_task(kind, count=60):
     """train/ and train.csv, and test/ with its answers."""
     for split, numbers in (("train", range(count)), ("test", range(1000, 1023))):

@@ -92,6 +92,7 @@ def test_a_frozen_run_resumes_after_the_project_moved(monkeypatch, tmp_path):
 
 def test_fine_tuning_warms_up_the_head_first(local_weights):
     flags = "--net.weights weights.pth --net.warm_up 0.5 --trainer.max_epochs 4 --save every"
+    flags += " --net.fixed 0"
     run_cli(f"fit --config photos_finetune --pictures false {TINY_NET} --data.root pics {flags}")
     run = "runs/photos_finetune/version_0"
     first, second, last = (checkpoint(run, f"epoch_{n}")["state_dict"] for n in (1, 2, 4))

@@ -13,6 +13,7 @@ from torchvision import datasets
 
 from project.data import public
 from project.errors import UserError
+from project.files import downloads
 
 IMAGES = np.array([2051, 2, 28, 28], ">i4").tobytes() + bytes(range(196)) * 8
 LABELS = np.array([2049, 2], ">i4").tobytes() + bytes([3, 7])
@@ -57,7 +58,7 @@ def test_a_failed_download_says_what_to_do(served, content):
 
 
 def test_a_silent_server_is_given_up_on(monkeypatch):
-    monkeypatch.setattr(public, "TIMEOUT", 0.1)
+    monkeypatch.setattr(downloads, "TIMEOUT", 0.1)
     with socket.create_server(("127.0.0.1", 0)) as silent:
         address = f"http://127.0.0.1:{silent.getsockname()[1]}/"
         monkeypatch.setattr(datasets.MNIST, "mirrors", [address])

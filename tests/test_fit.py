@@ -151,7 +151,7 @@ def test_help(command, capsys):
     with pytest.raises(SystemExit) as stop:
         main([command, "--help"])
     assert stop.value.code == 0
-    assert "--config" in capsys.readouterr().out
+    assert ("--metric" if command == "compare" else "--config") in capsys.readouterr().out
 
 
 def test_of_two_equal_scores_the_lower_loss_is_best(photos_run):

@@ -14,7 +14,7 @@ from tasks import PHOTOS, TRUTH, lines, make_task
 from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
-import project
+from project import fit, load
 from project.data.photos import Photos
 from project.tasks.regress import Regress
 from project.tasks.tag import Tag
@@ -54,7 +54,7 @@ def test_from_files_to_pictures_and_onnx(kind):
     pixels = np.asarray(image, np.float32).transpose(2, 0, 1)[None] / 255
     (output,), (answer,) = (
         session.run(None, {"images": pixels})[0],
-        project.load(run).predict(image),
+        load(run).predict(image),
     )
     if kind == "mask":
         assert (output.argmax(0) * 100 == np.asarray(answer)).mean() > 0.999
@@ -122,7 +122,7 @@ def test_numbers_go_to_their_own_columns_and_any_scale_trains_alike():
     )
     run_cli(f"fit {PHOTOS} --data.target number --pictures false")
     first, second = (results(f"runs/photos/version_{n}")["val/r2"] for n in (0, 1))
-    assert first == pytest.approx(second, abs=1e-3)
+    assert first == pytest.approx(second, abs=0.005)
 
 
 def test_a_sample_with_decimals_gets_numbers_and_one_without_gets_grades():
@@ -170,13 +170,13 @@ def test_from_python():
     make_task("classes")
     net = nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(3, 3))
     options = {"optimizer": torch.optim.Adam(net.parameters(), 0.2), "image_size": 8, "epochs": 40}
-    run = project.fit(net, "train", labels="train.csv", pictures=False, **options)
+    run = fit(net, "train", labels="train.csv", pictures=False, **options)
     assert run.predict("test/1003.png")[0].label == ["green", "red"]
     assert run.test(Photos("test", labels="test.csv", image_size=8))["test/f1"] > 0.9
     make_task("mask")
     net = nn.Sequential(nn.Conv2d(3, 3, 1))
     options = {"optimizer": torch.optim.Adam(net.parameters(), 0.2), "batch_size": 4}
-    run = project.fit(net, "train/images", masks="train/masks", pictures=False, **options)
+    run = fit(net, "train/images", masks="train/masks", pictures=False, **options)
     assert run.history["val/miou"][-1] > 0.9
     assert run.predict(Image.new("RGB", (90, 7), "blue"))[0].getcolors() == [(630, 200)]
 

@@ -134,7 +134,7 @@ def test_a_mask_stays_on_its_object(names):
 def test_a_mask_shrinks_with_its_image_and_is_never_mixed():
     photo, mask = map(torch.from_numpy, scene(0))
     batch = photo.permute(2, 0, 1)[None].float() / 255, mask[None], Masks(), torch.zeros(1), 0, 0
-    images, targets = Augment(grow=0.5)(*batch)
+    images, targets = Augment(grow=(0.5, 1))(*batch)
     assert targets.shape == (1, 20, 28)
     assert ((images[:, 0] > 0.55) == (targets == 1)).float().mean() > 0.96
     with pytest.raises(UserError, match="Masks take no mixup"):

@@ -201,6 +201,7 @@ def test_sweep_and_lr_find():
 def test_their_module_on_our_photos_predicts_inspects_and_exports():
     make_classes("pics", {"red": 8, "green": 8, "blue": 8})
     flags = "--config photos --data.root pics --data.image_size 8 --model.pixels 192"
+    flags += " --trainer.max_epochs 15"
     run_cli(f"fit {flags} --model own_modules.Classifier --model.lr 0.05")
     again = "--model own_modules.Classifier"
     run_cli(f"predict {again} --output out.csv --input", make_image("a.png", "green"))

@@ -76,9 +76,9 @@ def test_inspect_on_the_users_image(net):
 
 def test_curves():
     rows = [{"epoch": 1, "train/acc": 0.5, "val/acc": 0.4}, {"epoch": 2, "train/acc": 0.7}]
-    train, val = (
-        curves.draw_all(rows, [], ["train/acc", "val/acc"], ["val/acc"])["accuracy"].axes[0].lines
-    )
+    figure = curves.draw_all(rows, [], ["train/acc", "val/acc"], ["val/acc"], 1)["accuracy"]
+    train, val, best = figure.axes[0].lines
+    assert (best.get_xdata(), best.get_label()) == ([1, 1], "best: epoch 1")
     assert (train.get_xydata().tolist(), val.get_xydata().tolist()) == (
         [[1, 0.5], [2, 0.7]],
         [[1, 0.4]],

@@ -16,6 +16,7 @@ from project.engine import hardware, layers
 from project.engine.features import Encoder
 from project.engine.protocols import Spec
 from project.errors import BadFiles, require
+from project.files.archives import as_named
 from project.files.cache import Cached
 from project.files.inputs import Inputs, decode_inputs
 from project.nets.backbone import Backbone
@@ -81,7 +82,10 @@ class Collection:
         except BadFiles as error:  # identical files are decoded once, so more may show next time
             if error.causes.keys() <= data.unreadable:  # they are not the images, but their masks
                 raise
-            self.broken |= {data.shown(path): cause for path, cause in error.causes.items()}
+            self.broken |= {
+                as_named(path, data.folder, data.root or data.folder): cause
+                for path, cause in error.causes.items()
+            }
             data.unreadable |= error.causes.keys()
             self.read_what_can_be(data)
 

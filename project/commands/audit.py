@@ -133,9 +133,9 @@ def cells_of(images: Collection) -> list:
 
 def unusable(images: Collection) -> tuple[Found, Tensor]:
     parts = torch.arange(len(images.names)).split(64)
-    thinned = (to_float(images.pixels(part)[..., ::3, ::3]).flatten(2) for part in parts)
-    spreads = torch.cat([each.std(2, correction=0).amax(1) for each in thinned])
-    is_blank = spreads < 2 / 255
+    planes = (to_float(images.pixels(part).contiguous()).flatten(2) for part in parts)
+    spreads = torch.cat([(x - x.mean(2, keepdim=True)).abs_().mean(2).amax(1) for x in planes])
+    is_blank = spreads < 0.5 / 255
     found: Found = [(2, Finding(name, "unusable", "", x), []) for name, x in images.broken.items()]
     for n in is_blank.nonzero()[:, 0].tolist():
         found.append((1, Finding(images.names[n], "unusable", "", "blank: all of one colour"), [n]))
@@ -166,7 +166,9 @@ def wrong_labels(
     count, kind = len(targets), replace(images.labelled[0].kind, names=images.spec.classes)
     task.calibrate(lambda: targets)
     task.net.calibrate_head(features[:: count // 5000 + 1].to(task.device))
-    batch, doubt = Batch(features[:count], targets), torch.zeros(count)
+    standard = task.net.standardize.cpu()(features[:count])
+    task.net.standardize = torch.nn.Identity()  # or each step of the solver would repeat it
+    batch, doubt = Batch(standard, targets), torch.zeros(count)
     for _ in range(2):  # the second round does not learn from what the first one doubts
         ignored = odd[:count] | (doubt > 1)
         outputs = findings.out_of_fold(task, batch, kind.strata(targets), groups[:count], ignored)

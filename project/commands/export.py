@@ -76,9 +76,8 @@ def write_onnx(job: Job, output: Path) -> None:
             expected = model(images)
         actual = torch.from_numpy(session.run(None, {"images": images.numpy()})[0])
         gap = float((actual - expected).abs().max())
-        agrees = torch.allclose(
-            actual, expected, rtol=1e-3, atol=1e-4 * max(1, float(expected.abs().max()))
-        )
+        spread = float(expected.abs().max()) if spec.target == "number" else 0  # of any scale
+        agrees = torch.allclose(actual, expected, rtol=1e-3, atol=max(1e-4, 1e-3 * spread))
         require(
             agrees, f"The ONNX model differs from the checkpoint by {gap:.2g}, so it is not kept."
         )

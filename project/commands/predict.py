@@ -35,7 +35,7 @@ def predict(
         input: A folder or archive of images, one image, or a table of pixels.
         output: The table to write, or the folder for images. Left out, it goes in the run folder.
         sample: The competition's sample submission, whose form and order are copied.
-        probability_of: Fill the sample's one column with this class's probability.
+        probability_of: Fill the sample's one column with this class's probability. For tags, all.
     """
     require(sample or not probability_of, "--probability_of needs --sample.")
     require(not (output and output.suffix.startswith(".xls")), "--output is text. Name it .csv.")

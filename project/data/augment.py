@@ -30,7 +30,7 @@ class Augment:
         quarter_turns: Turn square images by 0, 90, 180 or 270 degrees.
         mixup: Blend pairs of images, and their targets. 0.2 is gentle, and 1 strong.
         cutmix: Paste a box of one image into another. 1 is usual.
-        grow: Begin at this share of the images' size, and reach the whole in three steps.
+        grow: Shares of the images' size, each for an equal part of training, as in [0.5, 1].
     """
 
     flip: bool = False
@@ -45,11 +45,11 @@ class Augment:
     quarter_turns: bool = False
     mixup: float = 0.0
     cutmix: float = 0.0
-    grow: float = 0.0
+    grow: tuple[float, ...] = ()
 
     def __post_init__(self) -> None:
-        require(min(astuple(self)) >= 0, "--data.augment takes no negative values.")
-        require(self.grow <= 1, "--data.augment.grow is a share, from 0 to 1.")
+        require(min(astuple(self)[:-1]) >= 0, "--data.augment takes no negative values.")
+        require(all(0 < x <= 1 for x in self.grow), "--data.augment.grow takes shares, up to 1.")
 
     def __call__(
         self, images: Tensor, targets: Tensor, kind: Any, ids: Tensor, epoch: int, progress: float
@@ -80,8 +80,7 @@ class Augment:
         ]
 
     def resize(self, layers: list[Tensor], progress: float) -> list[Tensor]:
-        share = self.grow + (1 - self.grow) * int(4 * progress) / 3
-        if not self.grow or share >= 1:
+        if (share := [*self.grow, 1][int(len(self.grow) * min(1, progress))]) == 1:
             return layers
         size = [round(share * side) for side in layers[0].shape[2:]]
         return [F.interpolate(x.float(), size, mode=blending(x)).to(x.dtype) for x in layers]
@@ -126,7 +125,7 @@ class Augment:
         way, alpha = ways[torch.randint(len(ways), ())]
         is_classes = classes and targets.ndim == 1
         rows = F.one_hot(targets, classes) if is_classes else targets.view(len(targets), -1)
-        return way(alpha=alpha)(images, rows.float())
+        return way(alpha=float(alpha))(images, rows.float())
 
     def _grid(self, images: Tensor) -> Tensor:
         count, _, height, width = images.shape

@@ -58,6 +58,7 @@ class Images:
 
     def divided_by(self, labels: Labels) -> dict[str, "Images"]:
         """Into the splits that the user gave, with their groups and folds."""
+        labels.require_trainable()
         groups = splits.join_groups(self.digests or labels.keys(), labels.group_of_each())
         whole = replace(self, groups=groups, folds=splits.numbered(labels.fold_of_each()))
         return {split: whole.only(torch.tensor(rows)) for split, rows in labels.rows().items()}

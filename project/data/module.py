@@ -1,25 +1,23 @@
 import math
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import torch
-from lightning import LightningDataModule, Trainer
+from lightning import LightningDataModule
 from torch import Tensor
 
 from project.console import say
 from project.data.augment import Augment
 from project.data.images import Images
-from project.engine import features, fingerprints, hardware
-from project.engine.batches import Batches, ByImage, TrainingBatches
+from project.engine import fingerprints, serving
+from project.engine.batches import Batches, TrainingBatches
 from project.engine.protocols import Batch, Spec
 from project.errors import UserError, require
 from project.files import splits
 from project.files import transforms as per_image
-from project.files.cache import Cached
 from project.files.decode import Size
-from project.files.transforms import Transform, as_list, to_float
+from project.files.transforms import Transform, as_list
 
 
 class ImageData(LightningDataModule):
@@ -77,14 +75,14 @@ class ImageData(LightningDataModule):
         return None
 
     def train_dataloader(self) -> TrainingBatches:
-        trainer = self._running_trainer()
+        trainer = serving.running_trainer(self)
         if trainer:
             self.seed = trainer.strategy.broadcast(self.seed)
         images, crop = self.images("train"), self.augment.crop
         if crop and images.kind.moves_with_image:  # an epoch has as many pixels as the images
             images = images.only(images.ids.repeat(max(1, self._pixel_count() // crop**2)))
-        drawing = self._augmented, images.strata() if self.balance else None, self.seed, trainer
-        return TrainingBatches(*self._served("train", images, self.batch_size), *drawing)
+        drawing = self.augmented, images.strata() if self.balance else None, self.seed, trainer
+        return TrainingBatches(*serving.served(self, "train", images, self.batch_size), *drawing)
 
     def val_dataloader(self) -> Any:
         return self._in_order("val") if self.has("val") else []
@@ -168,52 +166,20 @@ class ImageData(LightningDataModule):
 
     def fetch(self, split: str, ids: Tensor, augmented: bool = False) -> Batch:
         """These images on the CPU, as the net would get them."""
-        images, augmented = self.images(split), augmented and split == "train"
-        pixels = self._pixels(images, "val" if split == "train" and not augmented else split)
-        loaded = pixels.index_select(0, ids) if isinstance(pixels, Tensor) else pixels[ids, 0]
-        targets = (images.maps or images.targets)[ids]
-        if augmented:
-            return self._augmented(Batch(loaded, targets), ids, 0)
-        return Batch(to_float(loaded.contiguous()), targets)
+        return serving.fetch(self, split, ids, augmented)
 
     def sample(self, split: str, count: int, augmented: bool = True) -> Batch:
         """A few images, the same each time."""
-        with per_image.seeded(0):
-            ids = self.images(split).ids
-            return self.fetch(split, ids[torch.randperm(len(ids))[:count]], augmented)
+        return serving.sample(self, split, count, augmented)
 
-    def _pixels(self, images: Images, split: str) -> Tensor | ByImage:
-        if isinstance(images.source, Cached) and not self.transforms(split):
-            return ByImage(images.source.batch)
-        if self.transforms(split) or not isinstance(images.source, Tensor):
-            return ByImage(partial(per_image.load_samples, images.source, self.transforms(split)))
-        return images.source.permute(0, 3, 1, 2)
-
-    def _augmented(self, batch: Batch, ids: Tensor, epoch: int) -> Batch:
-        trainer, kind = self._running_trainer(), self.images("train").kind
-        return Batch(
-            *self.augment(
-                *batch, kind, ids, epoch, progress_of(trainer) if self.augment.grow else 1
-            )
-        )
-
-    def _running_trainer(self) -> Trainer | None:
-        is_running = self.trainer and self.trainer.state.status == "running"
-        return self.trainer if is_running else None
-
-    def _served(
-        self, split: str, images: Images, size: int
-    ) -> tuple[Any, Any, Tensor, int, int, Any]:
-        trainer = self._running_trainer()
-        device = trainer.strategy.root_device if trainer else torch.device("cpu")
-        inputs: Any = features.in_place_of_images(trainer, self, split) if trainer else None
-        inputs = hardware.nearby(self._pixels(images, split) if inputs is None else inputs, device)
-        return inputs, images.maps or images.targets, images.ids, size, self.num_workers, device
+    def augmented(self, batch: Batch, ids: Tensor, epoch: int) -> Batch:
+        progress = serving.progress_of(self) if self.augment.grow else 1
+        return Batch(*self.augment(*batch, self.images("train").kind, ids, epoch, progress))
 
     def _in_order(self, split: str) -> Batches:
         # Small images are scored a few hundred at a time, however small the training batches.
         size = max(self.batch_size, 2**18 // self._pixel_count())
-        return Batches(*self._served(split, self.images(split), size))
+        return Batches(*serving.served(self, split, self.images(split), size))
 
     def _pixel_count(self) -> int:
         return math.prod(self.get_spec().shape[1:])
@@ -263,8 +229,3 @@ class ImageData(LightningDataModule):
         """Changes when the training or validation images, or their targets, do."""
         parts = {name: images for name in ("train", "val") if (images := self.split(name))}
         return fingerprints.of_splits(parts)
-
-
-def progress_of(trainer: Trainer | None) -> float:
-    steps = trainer.estimated_stepping_batches if trainer and trainer.training else 0
-    return trainer.global_step / steps if trainer and 0 < steps < math.inf else 1

@@ -8,8 +8,8 @@ from typing import Any, Literal
 from project.data.images import Images
 from project.data.module import ImageData
 from project.engine.protocols import Spec
-from project.errors import require, require_none
-from project.files.archives import as_named, root_folder
+from project.errors import require
+from project.files.archives import root_folder
 from project.files.cache import cache_folder, cached_photos
 from project.files.cells import Labels
 from project.files.copies import among_photos
@@ -60,13 +60,7 @@ class Labelled(ImageData):
     def found(self) -> dict[str, Images]:
         self.reading.trained_on = self.spec.target if self.spec else ""
         images, labels = self.everything()
-        found = images.divided_by(labels)
-        if "val" in found and labels.target == "class":
-            train, val = (
-                {images.labels[n] for n in found[s].strata().unique()} for s in ("train", "val")
-            )
-            require_none(sorted(val - train), "These validation classes have no training images:")
-        return found
+        return images.divided_by(labels)
 
     def read(self, split: str) -> Images | None:
         return self.found.get(split)
@@ -113,9 +107,6 @@ class Photos(Labelled):
     @cached_property
     def folder(self) -> Path:
         return root_folder(self.root, self.encoding)
-
-    def shown(self, path: Path) -> str:
-        return as_named(path, self.folder, self.root or self.folder)
 
     def find(self, root: Path) -> Labels:
         require(self.reading.target != "mask", "For masks, use --config segment.")

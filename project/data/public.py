@@ -1,20 +1,16 @@
 """Public data sets, which torchvision downloads on first use."""
 
-import socket
 from pathlib import Path
 from typing import Any, ClassVar
 
 import torch
-from filelock import FileLock
 from torchvision import datasets
 from torchvision.datasets.utils import calculate_md5
 
 from project.data.images import Images
 from project.data.module import ImageData
-from project.errors import UserError, require
-from project.files.disk import writing
-
-TIMEOUT = 15  # seconds of silence from the server
+from project.errors import require
+from project.files.downloads import download
 
 
 class PublicData(ImageData):
@@ -92,19 +88,3 @@ class CIFAR10(PublicData):
             download(self.Files, self.root, self.root, self.Files.url)
             part = self.Files(self.root, train=split == "train")
         return Images(torch.from_numpy(part.data), torch.tensor(part.targets), self.labels)
-
-
-def download(dataset: type, root: Path, folder: Path, url: str) -> None:
-    with writing(root):
-        root.mkdir(parents=True, exist_ok=True)
-    before = socket.getdefaulttimeout()
-    socket.setdefaulttimeout(TIMEOUT)  # torchvision sets none
-    try:
-        with FileLock(root / ".download.lock"):  # one process fetches, and the others wait
-            dataset(root, download=True)
-    except Exception as error:  # a network fails in many ways
-        cause = " ".join(str(error).split())[-160:]
-        advice = f"Put these in {folder}, and run this again: {url}"
-        raise UserError(f"Cannot download: {cause}\n{advice}") from error
-    finally:
-        socket.setdefaulttimeout(before)

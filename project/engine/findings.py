@@ -14,7 +14,7 @@ from project.files.neighbours import nearest
 from project.files.splits import deal
 
 FOLDS = 4
-MOST_BELIEF, LEAST_ODDS = 0.15, 5  # in the given class; for another class against it
+MOST_BELIEF, LEAST_ODDS = 0.08, 5  # in the given class; for another class against it
 MOST_ERRORS = 5  # times the usual error of a number
 MOST_DISTANCE = 6  # from the usual distance to the neighbours, in units of its spread
 LEAST_AUROC = 0.7
@@ -30,7 +30,7 @@ def out_of_fold(task: Any, batch: Batch, strata: Tensor, groups: Tensor, ignored
         rows = ((folds != fold) & ~ignored).nonzero()[:, 0].split(solving.PART)
         parts = [(solving.rows(batch, each, task), float(len(each))) for each in rows if len(each)]
         if parts:
-            penalty = penalty or 5 * solving.best_penalty(
+            penalty = penalty or 2 * solving.best_penalty(
                 task, parts, loss_of
             )  # labels may be wrong
             solving.descend(task, parts, penalty, loss_of)
@@ -46,8 +46,7 @@ def doubts(outputs: Tensor, targets: Tensor, target: str) -> tuple[Tensor, Tenso
         return (errors / (MOST_ERRORS * 1.48 * errors.median(0).values + 1e-30)).amax(1), outputs
     if target == "classes":
         beliefs = outputs.where(targets > 0, 1 - outputs)
-        is_wrong = beliefs < MOST_BELIEF / 3  # each tag is a chance to cry wolf
-        return MOST_BELIEF / 3 / beliefs.amin(1).clamp(min=1e-9), targets.bool() ^ is_wrong
+        return MOST_BELIEF / beliefs.amin(1).clamp(min=1e-9), outputs > 0.5
     belief, (rival, other) = (
         outputs.gather(1, targets[:, None])[:, 0].clamp(min=1e-9),
         outputs.max(1),

@@ -69,6 +69,12 @@ def tag_f1(given: Tensor, true: Tensor) -> float:
     return float((2 * right / (said + total)).nanmean().nan_to_num(0))
 
 
+def best_threshold(chances: Tensor, true: Tensor, given: Callable) -> float:
+    """For macro F1. Of equally good ones, the nearest to a half."""
+    candidates = (0.5, 0.45, 0.55, 0.4, 0.6, 0.35, 0.65, 0.3, 0.7, 0.25, 0.2, 0.15, 0.1)
+    return max(candidates, key=lambda each: tag_f1(given(chances, torch.tensor(each)), true))
+
+
 def of_tags(chances: Tensor, given: Tensor, true: Tensor, names: list[str]) -> Figures:
     right, said, total = tag_counts(given, true)
     each = 2 * right / (said + total)

@@ -15,7 +15,13 @@ from torch import Tensor, nn
 from project.engine import features
 from project.engine.loaders import Peek
 from project.engine.means import Means
-from project.engine.protocols import Batch, Calibrated, ImageSource, Settled, Solvable
+from project.engine.protocols import (
+    Batch,
+    Calibrated,
+    ImageSource,
+    Settled,
+    Solvable,
+)
 from project.engine.solving import encoded, solve_head
 from project.errors import require
 from project.files.transforms import to_float

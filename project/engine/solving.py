@@ -12,7 +12,7 @@ from project.engine.protocols import Batch, ImageSource
 from project.files.transforms import seeded
 
 Part = tuple[Batch, float]  # features with their targets, and how many images they count for
-ITERATIONS, PART = 40, 2048
+ITERATIONS, PART = 80, 2048
 
 
 def solve_head(trainer: Trainer, task: Any, loss_of: Callable) -> None:
@@ -28,18 +28,36 @@ def solve_head(trainer: Trainer, task: Any, loss_of: Callable) -> None:
         batches = [(0, encoded(encoder, batch)) for batch in loaded]
     step = sum(len(batch.images) for _, batch in batches) // 5000 + 1
     net.calibrate_head(torch.cat([batch.images[::step] for _, batch in batches]).to(task.device))
-    penalty = best_penalty(task, weighed(batches), loss_of)
+    standardize, net.standardize = net.standardize, torch.nn.Identity()  # done once, not each step
+    try:
+        solve_both(task, data if is_ours else None, batches, standardize, loss_of)
+    finally:
+        net.standardize = standardize
+    for weight in (*net.head.parameters(), *(net.extra.parameters() if net.extra else ())):
+        weight.data.copy_(trainer.strategy.broadcast(weight.data.cpu()))  # alike on every process
+
+
+def solve_both(
+    task: Any, data: Any, batches: list, standardize: Callable, loss_of: Callable
+) -> None:
+    """The head on the training images; then, as its `extra`, on those held back too."""
+    net, encoder = task.net, task.care.encoder
+
+    def standardized(batches: list[tuple[int, Batch]]) -> list[tuple[int, Batch]]:
+        for _, batch in batches:
+            batch.images.copy_(standardize(batch.images.to(task.device)))
+        return batches
+
+    penalty = best_penalty(task, weighed(standardized(batches)), loss_of)
     descend(task, weighed(batches), penalty, loss_of)
-    if net.extra and is_ours and data.holds_back():
+    if net.extra and data and data.holds_back():
         held_out = [weight.detach().clone() for weight in net.head.parameters()]
-        batches += in_parts(data, "val", encoder)
+        batches += standardized(in_parts(data, "val", encoder))
         descend(task, weighed(batches), penalty, loss_of)
         for extra, weight, before in zip(
             net.extra.parameters(), net.head.parameters(), held_out, strict=True
         ):
             extra.data, weight.data = weight.data - before, before
-    for weight in (*net.head.parameters(), *(net.extra.parameters() if net.extra else ())):
-        weight.data.copy_(trainer.strategy.broadcast(weight.data.cpu()))
 
 
 def in_parts(

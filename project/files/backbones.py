@@ -1,11 +1,13 @@
 """timm's models, with published weights or those of a local file: all of them, or an error."""
 
 import contextlib
+import hashlib
 import sys
 from pathlib import Path
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from project.errors import UserError, first_line, require
 
@@ -123,3 +125,21 @@ def load_body(body: Any, path: Path, name: str, unwanted: Any = ()) -> None:
     head = body.pretrained_cfg.get("classifier") or ()
     unmatched = missing + [key for key in extra if not (key.startswith(head) or key in unwanted)]
     require(not unmatched, f"{complaint}: {len(unmatched)} keys do not match, as {unmatched[:3]}.")
+
+
+def pooled(body: Any, images: Tensor, stages: list[int]) -> Tensor:
+    """The body's own features, then each channel's mean and spread at those stages."""
+    last, maps = body.forward_intermediates(images, indices=stages, norm=True)
+    parts = [body.forward_head(last, pre_logits=True).float()]
+    for each in (each.float().flatten(2).transpose(1, 2) for each in maps):  # [N, places, channels]
+        mean = each.mean(1)
+        parts += [mean, ((each - mean[:, None]).square().mean(1) + 1e-8).sqrt()]
+    return torch.cat(parts, dim=1)
+
+
+def digest_of(settings: object, *parts: torch.nn.Module) -> str:
+    digest = hashlib.sha256(repr([settings, parts]).encode())
+    for part in parts:
+        for tensor in part.state_dict().values():
+            digest.update(tensor.cpu().flatten().view(torch.uint8).numpy())
+    return digest.hexdigest()[:16]

@@ -52,6 +52,12 @@ class Labels:
             found.setdefault(self.splits.get(image, "train"), []).append(position)
         return found
 
+    def require_trainable(self) -> None:
+        if self.target == "class":
+            values = list(self.values.values())
+            train, val = ({values[n] for n in self.rows().get(x, [])} for x in ("train", "val"))
+            require_none(sorted(val - train), "These validation classes have no training images:")
+
     def count(self, split: str) -> int:
         return len(self.rows().get(split, []))
 

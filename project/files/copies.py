@@ -14,6 +14,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 from torch.nn import functional as F
+from torchvision.transforms.functional import rgb_to_grayscale
 
 from project.console import say
 from project.errors import UserError
@@ -23,9 +24,10 @@ from project.files.neighbours import nearest
 from project.files.splits import join_groups
 
 SIDE, SUSPECTS = 64, 5
-LEVELS = [(8, 4), (4, 3), (2, 2), (1, 1)]  # how much the images are shrunk, and the steps taken
+# How much the images are shrunk, the steps taken, and how alike they must then be.
+LEVELS = [(8, 4, 0.75), (4, 3, 0.85), (2, 2, 0.9), (1, 1, 0.9)]
 WINDOWS = [(0, 1), (0, 0.88), (0.06, 0.94), (0.12, 1)]  # where a crop may begin and end
-LEAST_SKETCH, LEAST_OUTLINE, LEAST_DETAIL = 0.6, 0.92, 0.85
+LEAST_SKETCH, LEAST_DETAIL = 0.6, 0.85
 Pair = tuple[int, int, float]  # two positions, and the correlation of their detail
 
 
@@ -63,7 +65,7 @@ def find_copies(
         images = load(ids)
         images = images if images.dtype == torch.uint8 else (255 * images).clamp(0, 255).byte()
         small = F.interpolate(images, SIDE, mode="bilinear", antialias=True).float().contiguous()
-        greys[ids] = small.mean(1, keepdim=True).round().byte()
+        greys[ids] = rgb_to_grayscale(small).round().byte()  # JPEG spares this the most
         sketches.append(sketch(small).half())
     usual = sum(each.float().sum((0, 1)) for each in sketches) / (count * len(WINDOWS) ** 2 + 1000)
     for each in sketches:  # what sets each apart
@@ -109,13 +111,13 @@ def agreement(first: Tensor, second: Tensor) -> Tensor:
     result, rows = torch.zeros(len(first)), torch.arange(len(first)).repeat(2)
     first, second = first[rows], torch.cat([second, second.flip(3)])
     fit = torch.tensor([1.0, 1.0, 0.0, 0.0]).repeat(len(rows), 1)  # scales and shifts, x then y
-    for shrink, steps in LEVELS:
+    for shrink, steps, least in LEVELS:
         if not len(rows):
             return result
         target, source = (F.avg_pool2d(each, shrink) for each in (first, second))
         fit = aligned(target, source, fit, steps)
         moved, inside = warped(source, fit)
-        keep = (correlation(target, moved, inside) > LEAST_OUTLINE) & (inside.mean((1, 2, 3)) > 0.5)
+        keep = (correlation(target, moved, inside) > least) & (inside.mean((1, 2, 3)) > 0.5)
         rows, first, second, fit = rows[keep], first[keep], second[keep], fit[keep]
     moved, inside = warped(second, fit)
     detail = correlation(fine_detail(first), fine_detail(moved), -F.max_pool2d(-inside, 5, 1, 2))

@@ -17,7 +17,15 @@ from project.files.archives import unpacked
 from project.files.cache import stamp
 from project.files.cells import Labels
 from project.files.decode import upright_size
-from project.files.folders import MASK_ENDING, MASKS, is_image, natural, nfc, split_in, walk
+from project.files.folders import (
+    MASK_ENDING,
+    MASKS,
+    is_image,
+    natural,
+    nfc,
+    split_in,
+    walk,
+)
 from project.files.labels import (
     Matched,
     Reading,

@@ -1,4 +1,3 @@
-import hashlib
 from pathlib import Path
 from typing import Any
 
@@ -7,12 +6,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from project.errors import require
-from project.files.backbones import (
-    body_share,
-    early_weights,
-    stages_of,
-    timm_body,
-)
+from project.files import backbones
 from project.files.decode import Size, sides
 from project.nets.normalize import Normalize
 
@@ -60,15 +54,17 @@ class Backbone(nn.Module):
         self.gentle = gentle
         if from_checkpoint:  # it holds every weight
             pretrained, weights = False, None
-        body, size, self.patch = timm_body(backbone, sides(image_size), pretrained, weights)
+        body, size, self.patch = backbones.timm_body(
+            backbone, sides(image_size), pretrained, weights
+        )
         self.size = size
         published = body.pretrained_cfg if normalize else {"mean": [0.0] * 3, "std": [1.0] * 3}
         width = getattr(body, "head_hidden_size", None) or body.num_features
         self.normalize = Normalize(published["mean"], published["std"])  # also makes grey RGB
         self.body = body.requires_grad_(not frozen)
-        for weight in early_weights(body, fixed):
+        for weight in backbones.early_weights(body, fixed):
             weight.requires_grad_(False)
-        self.own_width, (self.stages, channels) = width, stages_of(body, depths, size)
+        self.own_width, (self.stages, channels) = width, backbones.stages_of(body, depths, size)
         width += 2 * sum(channels)
         self.standardize = Normalize([0.0] * width, [1.0] * width)  # set when the body is frozen
         self.head = nn.Linear(width, num_classes)
@@ -85,7 +81,7 @@ class Backbone(nn.Module):
         body = {"params": self.body.parameters(), "start": self.warm_up}
         settled = 0.002 if self.frozen else 0.02  # a solved head only has to follow its body
         head = {"params": self.head.parameters(), "share": settled if self.solve else 1}
-        return [head, body | {"share": body_share(self.body) if self.gentle else 1}]
+        return [head, body | {"share": backbones.body_share(self.body) if self.gentle else 1}]
 
     def features(self, images: Tensor) -> Tensor:
         # Below 32 px a strided layer gets one pixel, for which bf16 gradients on a CPU are wrong.
@@ -94,15 +90,13 @@ class Backbone(nn.Module):
         if size != list(images.shape[2:]):
             images = F.interpolate(images, size, mode="bilinear")
         images = self.normalize(images)
-        return pooled(self.body, images, self.stages) if self.stages else self.body(images)
+        return (
+            backbones.pooled(self.body, images, self.stages) if self.stages else self.body(images)
+        )
 
     def features_key(self) -> str:
         """Equal for two bodies only if they give the same features."""
-        digest = hashlib.sha256(repr([self.body, self.stages, self.size]).encode())
-        for part in (self.normalize, self.body):
-            for tensor in part.state_dict().values():
-                digest.update(tensor.cpu().flatten().view(torch.uint8).numpy())
-        return digest.hexdigest()[:16]
+        return backbones.digest_of([self.stages, self.size], self.normalize, self.body)
 
     def calibrate_head(self, features: Tensor) -> None:
         self.standardize.calibrate(features)
@@ -119,13 +113,3 @@ class Backbone(nn.Module):
         features = self.standardize(features)
         is_plain = self.extra is None or self.is_held_out
         return self.head(features) + (0 if is_plain else self.extra(features))  # type: ignore[misc]
-
-
-def pooled(body: Any, images: Tensor, stages: list[int]) -> Tensor:
-    """The body's own features, then each channel's mean and spread at those stages."""
-    last, maps = body.forward_intermediates(images, indices=stages, norm=True)
-    parts = [body.forward_head(last, pre_logits=True).float()]
-    for each in (each.float().flatten(2).transpose(1, 2) for each in maps):  # [N, places, channels]
-        mean = each.mean(1)
-        parts += [mean, ((each - mean[:, None]).square().mean(1) + 1e-8).sqrt()]
-    return torch.cat(parts, dim=1)

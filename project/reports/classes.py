@@ -75,7 +75,7 @@ def shares(parts: Tensor, wholes: Tensor, classes: list[str], name: str) -> Figu
     )
     figure = new_figure(7, 1.3 + 0.32 * len(shown))
     axes = figure.add_subplot(title=f"{name}, {which} ({overall:.1%} overall)", xlim=(0, 1))
-    axes.barh(range(len(shown)), each[shown], color=BLUE)
+    axes.barh(range(len(shown)), each[shown].tolist(), color=BLUE)
     axes.set_yticks(range(len(shown)), [clipped(classes[n], 22) for n in shown])
     for row, n in enumerate(shown):
         of = f" of {wholes[n]:,}" if is_accuracy else ""

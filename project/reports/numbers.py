@@ -41,7 +41,7 @@ def against_true(values: Tensor, true: Tensor, names: list[str]) -> Figure:
         axes = figure.add_subplot(down, across, number + 1, xlabel=label, ylabel="predicted")
         ends = [float(true[:, number].min()), float(true[:, number].max())]
         axes.plot(ends, ends, color=GREY, linestyle="--", linewidth=1)
-        axes.scatter(x, y, s=12, color=BLUE, alpha=0.45, linewidths=0)
+        axes.scatter(x.numpy(), y.numpy(), s=12, color=BLUE, alpha=0.45, linewidths=0)
         axes.locator_params(nbins=5)
         axes.grid()
     return figure

@@ -42,9 +42,9 @@ class Tag(Task):
     def uninfer(self, chances: Tensor) -> Tensor:
         return chances.logit(1e-7)
 
-    def given(self, chances: Tensor) -> Tensor:
+    def given(self, chances: Tensor, threshold: Tensor | None = None) -> Tensor:
         """Where every training image has a tag, the likeliest is always given."""
-        least = self.threshold.to(chances.device)
+        least = (self.threshold if threshold is None else threshold).to(chances.device)
         if not self.spec.form.get("may_be_empty", True):
             least = chances.amax(-1, keepdim=True).minimum(least)
         return chances >= least
@@ -58,11 +58,9 @@ class Tag(Task):
 
     def adapt(self, scores: Scores) -> None:
         """One threshold for all tags: one each would learn the validation images by heart."""
-        merits = {}
-        for candidate in (0.5, 0.45, 0.55, 0.4, 0.6, 0.35, 0.65, 0.3, 0.7, 0.25, 0.2, 0.15, 0.1):
-            self.threshold.fill_(candidate)
-            merits[candidate] = measures.tag_f1(self.given(scores["chances"]), scores["target"])
-        self.threshold.fill_(max(merits, key=merits.__getitem__))
+        self.threshold.fill_(
+            measures.best_threshold(scores["chances"], scores["target"], self.given)
+        )
         scores["given"] = self.given(scores["chances"])
 
     def metrics(self, scores: Scores) -> dict[str, Tensor]:

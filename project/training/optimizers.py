@@ -20,8 +20,8 @@ def make_optimizer(factory: Callable[[Any], Optimizer], task: Any) -> Optimizer:
         optimizer = factory(groups[0]["params"] if len(groups) == 1 else groups)
     except ValueError as error:
         raise UserError(f"The optimizer cannot be made: {error}") from error
-    for group in optimizer.param_groups:
-        group["lr"] *= group.get("share", 1)
+    for group, given in zip(optimizer.param_groups, groups, strict=False):
+        group["lr"] *= given.get("share", 1)
         undecided = group.get("fused", False) is None and group.get("foreach") is None
         if undecided and not optimizer.state:
             group["fused"] = True  # one kernel for all parameters, on a CPU too

@@ -30,6 +30,28 @@ def predict(run, folder):
     project.load(run).predict(folder)
 
 
+def read_pixels(path):
+    from project.data.pixels import Pixels
+
+    started = time.perf_counter()
+    Pixels(path).read("train")
+    print("reading", time.perf_counter() - started)
+
+
+def find_copies(count):
+    """Among made-up pictures, which are drawn as they are asked for."""
+    import torch
+
+    from project.files import copies
+
+    seeds = torch.randint(256, (int(count), 3, 6, 8), dtype=torch.uint8)
+    started = time.perf_counter()
+    copies.find_copies(
+        lambda ids: torch.nn.functional.interpolate(seeds[ids], 224, mode="bilinear"), len(seeds)
+    )
+    print("reading", time.perf_counter() - started)
+
+
 def cifar10_job(recipe, root, *flags):
     from project.engine.experiment import Experiment
     from project.engine.recipes import read_recipe
@@ -72,7 +94,13 @@ def steps(root):
     from project.engine import fitting
 
     inside, bare = [], []
-    job = cifar10_job("cifar10", root, "--trainer.max_epochs=7", "--trainer.limit_train_batches=40")
+    job = cifar10_job(
+        "cifar10",
+        root,
+        "--data.augment.grow=[]",
+        "--trainer.max_epochs=7",
+        "--trainer.limit_train_batches=40",
+    )
     job.flags["callbacks"] = [TakeTurns()]
     fitting.fit(job, str)
     print("ours", statistics.median(inside), "\nbare", statistics.median(bare))

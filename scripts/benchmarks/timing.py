@@ -21,6 +21,15 @@ class Timing:
         found = re.findall(rf"^{name} +([\d.e-]+) *$", self.output, re.MULTILINE)
         return float(found[-1]) if found else None
 
+    def __add__(self, other):
+        peak = max(self.megabytes, other.megabytes)
+        return Timing(self.seconds + other.seconds, peak, self.output + other.output)
+
+    def scored_by(self, name):
+        return Timing(
+            self.seconds, self.megabytes, f"{self.output}\naccuracy {self.figure(name)}\n"
+        )
+
     @property
     def accuracy(self):
         return self.figure("(?:accuracy|test/acc)")
@@ -59,3 +68,16 @@ def median(measure, times=3):
 def empty_cache():
     os.environ["XDG_CACHE_HOME"] = tempfile.mkdtemp(dir=".", prefix="cache-")
     os.environ["XDG_CACHE_HOME"] = os.path.abspath(os.environ["XDG_CACHE_HOME"])
+
+
+def row(job, our, peer_name=None, peer=None):
+    def cells(timing):
+        if timing is None:
+            return ["", "", ""]
+        accuracy = "" if timing.accuracy is None else f"{timing.accuracy:.2%}"
+        memory = f"{timing.megabytes:.0f}" if timing.megabytes else ""
+        return [f"{timing.seconds:.3g}", accuracy, memory]
+
+    ratio = f"**{peer.seconds / our.seconds:.2f}**" if peer else ""
+    texts = [job, *cells(our), (peer and peer_name) or "", *cells(peer), ratio]
+    print("|", " | ".join(texts), "|", flush=True)

@@ -17,10 +17,19 @@ def test_it_trains_and_predicts(tmp_path, monkeypatch):
         Path("pics", colour).mkdir(parents=True)
         for number in range(10):
             Image.new("RGB", (32 + number, 32), colour).save(f"pics/{colour}/{number}.png")
-    flags = "--data Photos --data.root pics --data.image_size 32 --data.batch_size 4"
+    recipe = str(recipes.read_recipe(recipes.DEFAULT))
+    flags = "--data.root pics --data.image_size 32 --data.batch_size 4"
     flags += " --data.val_fraction 0.2 --trainer.max_epochs 8 --name quick"
-    if "Backbone" in str(recipes.read_recipe(recipes.DEFAULT)):
+    if "backbone" in recipe:
         flags += " --net.backbone test_resnet --net.pretrained false"
+    if "solve" in recipe:  # or the loss would have fallen before the first epoch
+        flags += " --net.solve false"
+    if "Masked" in recipe:
+        for path in list(Path("pics").glob("*/*.png")):
+            mask = Image.open(path).convert("L")
+            mask.save(path.with_name(f"{path.stem}_mask.png"))
+    else:
+        flags = f"--data Photos {flags}"
     main(["fit", *flags.split()])
 
     run = Path("runs/quick/version_0")

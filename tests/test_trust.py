@@ -1,0 +1,157 @@
+"""Scores that do not flatter: copies stay together, and nothing is chosen on a fold."""
+
+import statistics
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from helpers import SMALL, TINY, checkpoint, refusal, results, run_cli, table
+from PIL import Image, ImageEnhance, ImageOps
+from tasks import make_task, texture
+from torch.nn import functional as F
+
+from project import load
+from project.data.photos import Photos
+from project.files import neighbours
+
+CHANGES = {
+    "again": lambda image: image,
+    "smaller": lambda image: image.resize((60, 45)),
+    "cropped": lambda image: image.crop((7, 2, 125, 90)),
+    "brighter": lambda image: ImageEnhance.Brightness(image).enhance(1.2),
+    "mirrored": ImageOps.mirror,
+}
+
+
+def make_copies(count, changes, label=lambda n: "ab"[n % 2]):
+    for n in range(count):
+        texture(n, f"pics/{label(n)}/{n}.png")
+        for name in changes:
+            CHANGES[name](Image.open(f"pics/{label(n)}/{n}.png")).save(
+                f"pics/{label(n)}/{n}.{name}.jpg", quality=60
+            )
+
+
+def originals(data, split):
+    return {
+        Path(data.images(split).names[row]).name.split(".")[0] for row in data.images(split).ids
+    }
+
+
+@pytest.mark.parametrize("change", CHANGES)
+def test_copies_never_straddle_a_split_and_other_photos_are_not_merged(change):
+    make_copies(40, [change])
+    for options in ({"val_fraction": 0.25}, {"fold": (1, 4)}):
+        data = Photos("pics", image_size=96, **options)
+        assert not originals(data, "train") & originals(data, "val")
+        assert data.images("val").strata().bincount().tolist() == [10, 10]
+        assert len(data.copies) == 40
+    data = Photos("pics", image_size=96, val_fraction=0.25, group_copies=False)
+    assert originals(data, "train") & originals(data, "val")
+
+
+def test_a_stored_run_keeps_its_split(monkeypatch):
+    make_copies(12, ["mirrored"])
+    assert "24 images have a near-duplicate" in run_cli(
+        f"fit {TINY} --data.root pics --data.image_size 64"
+    )
+    monkeypatch.setattr("project.data.photos.among_photos", lambda *_: [])
+    assert "changed" not in run_cli("validate")
+    assert "Resuming" in run_cli("fit --ckpt_path runs/photos/version_0 --trainer.max_epochs 2")
+
+
+def test_the_pictures_of_a_fixed_camera_can_still_be_split(capsys):
+    for n in range(30):
+        image = Image.open(texture(0, f"pics/{'ab'[n % 2]}/{n}.png"))
+        image.putpixel((n, n), (0, 0, 0))
+        image.save(image.filename)
+    assert len(Photos("pics", image_size=64, val_fraction=0.2).images("val")) == 6
+    assert "30 images show one scene" in capsys.readouterr().out
+
+
+def test_a_large_set_finds_its_close_neighbours(monkeypatch):
+    monkeypatch.setattr(neighbours, "EXACT_BELOW", 10)
+    rows = torch.randn(500, 16)
+    rows = F.normalize(torch.cat([rows, rows + 0.05 * torch.randn(500, 16)]))
+    found = neighbours.nearest(rows[:, None], 2)[1]
+    assert found[:500, 0].tolist() == list(range(500, 1000))
+    assert (found[:, 0] != found[:, 1]).all()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("changes", [[], ["again", "brighter"]])
+def test_on_random_labels_crossval_is_at_chance(changes):
+    """Choosing each fold's best epoch, or parting the copies, would give over 0.6."""
+    means = []
+    for seed in range(6):
+        labels = np.random.default_rng(seed).permutation(48) % 2
+        make_copies(48, changes, lambda n, labels=labels: labels[n])
+        Path("pics").rename(f"pics{seed}")
+        flags = "--net.solve false --trainer.max_epochs 12 --optimizer.lr 0.3 --data.batch_size 16"
+        run_cli(f"crossval {TINY} {flags} --data.root pics{seed} --data.image_size 64 --folds 4")
+        means.append(results(f"runs/photos/crossval_{seed}")["val/acc"])
+    assert statistics.mean(means) == pytest.approx(0.5, abs=0.07)
+
+
+def test_a_fold_is_scored_by_its_last_epoch_and_the_pictures_are_pooled():
+    flags = f"{SMALL} --trainer.limit_train_batches 2 --trainer.max_epochs 3 --optimizer.lr 9"
+    run_cli(f"crossval {flags} --model.schedule constant --folds 2 --pictures true")
+    run = Path("runs/digits/crossval_0")
+    saved = [checkpoint(run / f"fold_{n}", "best")["history"]["rows"] for n in (0, 1)]
+    assert [len(rows) for rows in saved] == [3, 3]
+    assert results(run)["val/acc"] == pytest.approx(
+        statistics.mean(x[-1]["val/acc"] for x in saved)
+    )
+    counts = np.array([row[1:] for row in table(run / "report/confusion.csv")[1:]], int)
+    assert counts.sum() == 4000
+    assert counts.trace() == sum(row[2] == row[3] for row in table(run / "oof.csv")[1:])
+    assert (run / "report/mistakes.png").exists()
+
+
+@pytest.mark.parametrize(("kind", "flag"), [("grade", "--patience 2"), ("classes", "")])
+def test_what_is_chosen_is_chosen_away_from_the_fold(kind, flag):
+    run_cli(f"crossval {make_task(kind)} --pictures false --folds 2 {flag}")
+    scored = {row[0] for row in table("runs/photos/crossval_0/oof.csv")[1:] if row[1] == "0"}
+    data = load("runs/photos/crossval_0/fold_0").jobs[0].data
+    train, val = (
+        {data.images(x).names[row] for row in data.images(x).ids} for x in ("train", "val")
+    )
+    assert val and len(train) + len(val) + len(scored) == len(train | val | scored) == 60
+
+
+def test_compare_tells_noise_from_a_difference():
+    flags = f"{SMALL} --trainer.max_epochs 1 --trainer.limit_train_batches"
+    for more in ("30", "30 --optimizer.lr 0.1501", "2", "30 --data.split_seed 1"):
+        run_cli(f"fit {flags} {more}")
+    lines = [" ".join(line.split()) for line in run_cli("compare").splitlines()]
+    assert "trainer.limit_train_batches 30 30 2 30" in lines
+    assert not [line for line in lines if "batch_size" in line]
+    assert [
+        line for line in lines if "not scored on the same images" in line and "1, 2, 3 | 4" in line
+    ]
+    verdicts = {line[0]: line for line in lines if line.endswith(("noise", "best"))}
+    assert verdicts.pop("3").endswith("more than noise")
+    assert sorted(line.split()[-1] for line in verdicts.values()) == ["best", "noise"]
+    assert "could be noise" in str(verdicts)
+    runs = " ".join(f"runs/digits/version_{n}" for n in range(3))
+    together = [
+        x.split()[1]
+        for x in run_cli(f"validate --ckpt_path {runs}").splitlines()
+        if "val/acc " in x
+    ]
+    assert f"Their ensemble: val/acc {together[-1]}" in lines
+    assert (
+        "test/f1"
+        in run_cli(f"compare {runs} --split test --metric f1").split("interval")[0].splitlines()[-1]
+    )
+    assert "two runs" in refusal("compare runs/digits/version_0")
+
+
+@pytest.mark.parametrize("kind", ["classes", "number", "grade", "mask"])
+def test_compare_takes_crossvals_of_each_kind(kind):
+    flags = f"{make_task(kind, 24)} --pictures false --folds 2 --trainer.max_epochs 1"
+    for seed in (0, 1):
+        run_cli(f"crossval {flags} --seed_everything {seed}")
+    printed = run_cli("compare")
+    assert "95% interval" in printed and "Their ensemble" in printed
