@@ -5,12 +5,13 @@ data:
   init_args:
     root: data
     batch_size: 256
-    val_fraction: 0.05
-    augment: {flip: true}
+    val_fraction: 0.02
+    augment: {flip: true, grow: [0.625, 0.75, 0.875, 1]}
 net:
   class_path: project.nets.fast_cnn.FastCNN
   init_args:
     widths: [32, 64, 96]
+    activation: silu
 model:
   class_path: project.tasks.classify.Classify
   init_args:

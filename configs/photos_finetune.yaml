@@ -29,5 +29,5 @@ optimizer:
     lr: 0.005
     weight_decay: 0.05
 trainer:
-  max_epochs: 6
+  max_epochs: 5
   gradient_clip_val: 1

@@ -52,6 +52,7 @@ def test_each_kind_of_finding_and_leaving_them_out():
     run_cli(f"{AUDIT} --data.root set")  # it may replace its own sheets
 
     run_cli(f"fit {TINY} --data.root set --data.exclude found/audit.csv")
+    lines("found/audit.csv", ["path,finding"])  # the run remembers
     data = load("runs/photos/version_0").jobs[0].data
     assert (len(data.images("train")) + len(data.images("val")), len(data.images("test"))) == (
         89,

@@ -37,7 +37,7 @@ def follow(page, fit_flags="--pictures false"):
             runpy.run_path("example.py")
         elif language == "bash":
             for line in code.splitlines():
-                trains = line.split()[1] in ("fit", "crossval", "sweep")
+                trains = line.split()[1] in ("fit", "crossval", "sweep", "audit")
                 run_cli(f"{line.removeprefix(PACKAGE)} {fit_flags if trains else ''}")
 
 
@@ -99,6 +99,21 @@ def make_task(labelled_by_folder):
         make_classes("train", dict.fromkeys(colours, 8))
     make_image("test/a.jpg", "red"), make_image("test/b.jpg", "blue")
     Path("sample_submit.csv").write_text("b.jpg,0\na.jpg,0\n")
+
+
+def test_audit():
+    make_task(labelled_by_folder=False)
+    follow("audit.md", f"{TINY_NET} --pictures false")
+    assert table("found/audit.csv")[0] == ["path", "finding", "other", "detail"]
+
+
+def test_the_metric_in_flags():
+    Path("mcc.yaml").write_text(
+        re.findall(r"(?s)```yaml\n(.*?)```", (ROOT / "docs/flags.md").read_text("utf-8"))[0]
+    )
+    assert "Best val/mcc" in run_cli(
+        "fit --config mcc.yaml --trainer.max_epochs 1 --pictures false"
+    )
 
 
 def test_competition():

@@ -163,6 +163,8 @@ def test_a_fold_column_is_followed():
         Path(path).stem: "abc"[int(fold)] for path, fold, *_ in table(newest() / "oof.csv")[1:]
     }
     assert found | {"7": "-1"} == folds and "7" not in found
+    for split in ("train", "test"):  # with that column, and without
+        assert "test/kappa" in run_cli(f"test --input {split} --labels {split}.csv")
     assert "has 3 fold(s)" in refusal(f"crossval {flags} --folds 2")
 
 

@@ -230,3 +230,24 @@ def test_a_frozen_encoder_from_an_earlier_run_stays_as_it_was():
         "mix",
         "head",
     }
+
+
+def test_a_placeholder_class_gets_a_row_for_each_and_predict_takes_the_order():
+    make_task("mask", 30)
+    run_cli(f"{FIT} train --trainer.max_epochs 5")
+    lines("sample.csv", ["ImageId,EncodedPixels,ClassId", "1000.png,1 2240,0"])
+    run_cli("predict --input test --sample sample.csv --output out.csv --data.run_order row")
+    for number, (_, runs, name) in zip((1, 2), table("out.csv")[1:], strict=True):
+        assert name == str(100 * number)
+        assert (runlengths.decode(runs, 40, 56, "row") == (scene(1000)[1] == number)).mean() > 0.96
+
+
+def test_images_without_run_lengths_can_be_empty_and_two_ways_of_marking_are_refused():
+    make_task("mask", 4)
+    lines("train.csv", ["id,rle", "0,1 5", "1,3 5"])
+    for unlisted, count in (("skip", 2), ("empty", 4)):
+        data = MaskedPhotos("train/images", labels="train.csv", unlisted=unlisted)
+        assert len(data.found["train"]) == count
+    for n in range(4):
+        save((scene(n)[1] > 0) * [1, 255][n % 2], f"train/masks/{n}_mask.png")
+    assert "marks with 1" in refusal(f"{FIT} train")

@@ -14,7 +14,8 @@ def test_its_commands():
     lines = re.findall(r"^scripts/run (.*?)(?: +#.*)?$", README, re.MULTILINE)
     assert len(lines) >= 6
     for line in lines:
-        run_cli(f"{line} {TINY_NET if '--config photos' in line and 'new ' not in line else ''}")
+        has_backbone = line.startswith(("fit --config photos", "audit"))
+        run_cli(f"{line} {TINY_NET if has_backbone else ''}")
     assert results("runs/digits/version_0")["test/acc"] >= 0.975
     assert table("predictions.csv")[1][1] == "blue"
     assert Path("model.onnx").exists()

@@ -52,6 +52,7 @@ def test_tags_in_columns_or_in_rows():
         ("y", [f"{n},25" for n in range(30)], "number"),
         ("Pawpularity", range(1, 31), "number"),
         ("age", range(0, 90, 3), "number"),
+        ("age", [f"{n:02}" for n in range(1, 60, 2)], "number"),
         ("severity", [0, 1, 2, 4], "grade"),
         ("diagnosis", [0, 1, 2, 4], "class"),
         ("image_class", range(0, 90, 3), "class"),
@@ -60,6 +61,19 @@ def test_tags_in_columns_or_in_rows():
 )
 def test_what_a_column_plainly_is(title, cells, target):
     assert column(title, cells)[0] == target
+
+
+@pytest.mark.parametrize(
+    ("title", "cells"),
+    [
+        ("y", ["cat;indoor", "dog;outdoor", "cat;outdoor", "dog;indoor"]),
+        ("labels", ["scab", "rust", "scab complex", "rust complex"]),
+        ("lipid", range(0, 90, 3)),
+    ],
+)
+def test_a_column_that_could_be_two_things_is_asked_about(title, cells):
+    with pytest.raises(UserError, match=r"--data\.target \w+ or --data\.target"):
+        column(title, cells)
 
 
 def test_numbers_as_people_write_them():
@@ -152,6 +166,8 @@ def test_labels_in_names():
         make_image(f"flat/{['Maine_Coon', 'pug'][n % 2]}_{n}.jpg")
     assert "--data.label_pattern" in refusal(f"fit {TINY} --data.root flat")
     assert counts("flat", label_pattern=r"(.+)_\d+") == {"train": {"Maine_Coon": 3, "pug": 3}}
+    make_image("flat/7.jpg")
+    assert "7.jpg" in refusal(f"fit {TINY} --data.root flat --data.label_pattern '([a-z]+)'")
     assert "pug_1.jpg" in refusal(f"fit {TINY} --data.root flat --data.label_pattern '([A-Z])'")
 
 
@@ -194,6 +210,10 @@ def test_images_inside_parquet_files():
         )
         parquet.write_table(content, f"set/data/{name}.parquet")
     assert counts("set") == {"train": {"blue": 2, "red": 1}, "val": {"blue": 0, "red": 1}}
+    rows = [{"image_id": n, "image": file.getvalue(), "label": f"c{n}"} for n in (2, 0, 1)]
+    parquet.write_table(pyarrow.Table.from_pylist(rows), "ids.parquet")
+    found = Photos("ids.parquet", image_size=8).found["train"]
+    assert (found.names, found.targets.tolist()) == (["0.png", "1.png", "2.png"], [0, 1, 2])
     Path("cut.parquet").write_bytes(Path("set/data/train-0.parquet").read_bytes()[:-9])
     assert "cut.parquet is cut off" in refusal(f"fit {TINY} --data.root cut.parquet")
 

@@ -8,11 +8,12 @@ import pytest
 import torch
 from helpers import SMALL, TINY, checkpoint, refusal, results, run_cli, table
 from PIL import Image, ImageEnhance, ImageOps
-from tasks import make_task, texture
+from tasks import lines, make_pixel_table, make_task, texture
 from torch.nn import functional as F
 
 from project import load
 from project.data.photos import Photos
+from project.data.pixels import Pixels
 from project.files import neighbours
 
 CHANGES = {
@@ -118,19 +119,22 @@ def test_what_is_chosen_is_chosen_away_from_the_fold(kind, flag):
         {data.images(x).names[row] for row in data.images(x).ids} for x in ("train", "val")
     )
     assert val and len(train) + len(val) + len(scored) == len(train | val | scored) == 60
+    mean = f"{results('runs/photos/crossval_0')['val/log_loss']:.4f}"
+    printed = run_cli("validate")
+    assert mean in printed.split("Mean of")[1] and "changed" not in printed
 
 
 def test_compare_tells_noise_from_a_difference():
     flags = f"{SMALL} --trainer.max_epochs 1 --trainer.limit_train_batches"
     for more in ("30", "30 --optimizer.lr 0.1501", "2", "30 --data.split_seed 1"):
         run_cli(f"fit {flags} {more}")
-    lines = [" ".join(line.split()) for line in run_cli("compare").splitlines()]
-    assert "trainer.limit_train_batches 30 30 2 30" in lines
-    assert not [line for line in lines if "batch_size" in line]
+    said = [" ".join(line.split()) for line in run_cli("compare").splitlines()]
+    assert "trainer.limit_train_batches 30 30 2 30" in said
+    assert not [line for line in said if "batch_size" in line]
     assert [
-        line for line in lines if "not scored on the same images" in line and "1, 2, 3 | 4" in line
+        line for line in said if "not scored on the same images" in line and "1, 2, 3 | 4" in line
     ]
-    verdicts = {line[0]: line for line in lines if line.endswith(("noise", "best"))}
+    verdicts = {line[0]: line for line in said if line.endswith(("noise", "best"))}
     assert verdicts.pop("3").endswith("more than noise")
     assert sorted(line.split()[-1] for line in verdicts.values()) == ["best", "noise"]
     assert "could be noise" in str(verdicts)
@@ -140,7 +144,7 @@ def test_compare_tells_noise_from_a_difference():
         for x in run_cli(f"validate --ckpt_path {runs}").splitlines()
         if "val/acc " in x
     ]
-    assert f"Their ensemble: val/acc {together[-1]}" in lines
+    assert f"Their ensemble: val/acc {together[-1]}" in said
     assert (
         "test/f1"
         in run_cli(f"compare {runs} --split test --metric f1").split("interval")[0].splitlines()[-1]
@@ -155,3 +159,22 @@ def test_compare_takes_crossvals_of_each_kind(kind):
         run_cli(f"crossval {flags} --seed_everything {seed}")
     printed = run_cli("compare")
     assert "95% interval" in printed and "Their ensemble" in printed
+
+
+def test_a_warm_start_never_validates_on_what_it_has_learnt():
+    make_copies(10, [])
+    flags = f"{TINY} --data.root pics"
+    run_cli(f"fit {flags} --net.frozen false --name first")
+    run_cli(f"fit {flags} --net.weights runs/first/version_0 --name second")
+    for line in ("crossval", "fit --data.split_seed 1"):
+        for run in ("first", "second"):
+            assert "has trained on" in refusal(f"{line} {flags} --net.weights runs/{run}/version_0")
+
+
+def test_identical_rows_of_pixels_stay_together():
+    make_pixel_table("train.csv", 30)
+    header, *rows = Path("train.csv").read_text().splitlines()
+    lines("train.csv", [header, *rows * 3])
+    data = Pixels(Path("train.csv"), val_fraction=0.3)
+    train, val = ({row % 30 for row in data.images(x).ids.tolist()} for x in ("train", "val"))
+    assert val and not train & val

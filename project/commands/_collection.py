@@ -18,8 +18,10 @@ from project.engine.protocols import Spec
 from project.errors import BadFiles, require
 from project.files.archives import as_named
 from project.files.cache import Cached
+from project.files.folders import unlabelled_test
 from project.files.inputs import Inputs, decode_inputs
 from project.nets.backbone import Backbone
+from project.reports.grids import caption_of
 from project.tasks.task import Task
 
 BACKBONE, SMALLEST, LARGEST = "vit_small_patch14_dinov2.lvd142m", 98, 224
@@ -37,7 +39,6 @@ class Part:
     split: str  # "train", "val" or "test"
     data: ImageData
     key: str  # the split's name within that data
-    is_labelled: bool
 
     @property
     def images(self) -> Images:
@@ -57,21 +58,23 @@ class Collection:
         data.val_fraction, data.fold = 0.0, None  # only the user's own splits matter
         data.transform, data.train_transform = [], []
         self.read_what_can_be(data)
-        self.spec, labelled = data.get_spec(), bool(data.images("train").labels)
+        self.spec = data.get_spec()
         if val := data.read("val"):
             data.loaded["val"] = val.numbered_as(self.spec.labels) if val.labels else val
-        self.parts = [Part(x, data, x, labelled) for x in ("train", "val", "test") if data.has(x)]
-        is_known = (
-            isinstance(data, Photos)
-            and unlabelled
-            and data.has("test")
-            and data.folder in unlabelled.parents
-        )
-        if unlabelled and not is_known:
-            self.parts.append(Part("test", self.other_images(unlabelled, data), "train", False))
+        self.parts = [Part(x, data, x) for x in ("train", "val", "test") if data.has(x)]
+        self.kind = replace(data.images("train").kind, names=self.spec.classes)
+        self.targets = torch.cat([x.images.targets[x.images.ids] for x in self.parts])
+        if isinstance(data, Photos) and not (unlabelled or data.has("test")):
+            unlabelled = unlabelled_test(data.folder) if self.spec.classes else None
+        if unlabelled:
+            self.parts.append(Part("test", self.other_images(unlabelled, data), "train"))
+
+        rows = [(part, part.images, row) for part in self.parts for row in part.images.ids.tolist()]
         self.names = [name for part in self.parts for name in part.names()]
-        self.splits = [part.split for part in self.parts for _ in range(len(part.images))]
-        self.labelled = [part.images for part in self.parts if part.is_labelled]
+        self.splits = [part.split for part, _, _ in rows]
+        self.digests = [images.digests[row] if images.digests else "" for _, images, row in rows]
+        self.captions = [caption_of(self.kind.cell(x)) for x in self.targets if self.has_labels]
+        self.captions += [""] * (len(rows) - len(self.captions))
 
     def read_what_can_be(self, data: ImageData) -> None:
         if not isinstance(data, Photos):

@@ -20,6 +20,8 @@ from project.errors import UserError, require
 def evaluate_and_print(jobs: Iterable[Job], split: str) -> None:
     jobs, everything = list(jobs), []
     for job in jobs:
+        if split == "val" and isinstance(job.data, ImageData) and job.data.nested:
+            job.data.validate_on_fold()
         results, path = evaluate(job, split)
         everything.append(results)
         say_table(a_screenful(results))

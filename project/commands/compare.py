@@ -1,17 +1,19 @@
 """Put runs side by side, and say which differences are more than noise."""
 
+import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
 import torch
+from torch import Tensor
 
 from project.commands._scores import ensemble_scores
 from project.console import say, say_table, short
 from project.data.module import ImageData
 from project.engine import evaluation, fitting, runs
 from project.engine.experiment import Experiment
-from project.engine.job import Job
+from project.engine.job import Job, Options
 from project.engine.protocols import ImageTask
 from project.engine.ranking import Ranking
 from project.engine.recipes import flattened
@@ -47,12 +49,7 @@ def compare(*run: Path, split: Literal["val", "test"] = "val", metric: str | Non
     require(len(paths) > 1, "Comparing takes two runs or more.")
     with quiet_libraries():
         entries = [measured(path, split) for path in paths]
-        judges = [each.jobs[0] for each in entries if each.scores]
-        usual = judges and (judges[0].options.monitor or "").partition("/")[2]
-        name = (metric or usual or (judges[0].task.monitor if judges else "loss")).removeprefix(
-            "val/"
-        )
-        name = name.removeprefix("test/")
+        name = re.sub("^(val|test)/", "", metric or usual_metric(entries))
         say_settings_and_figures(entries, f"{split}/{name}")
         alike: dict[tuple, list[int]] = {}
         for number, each in enumerate(entries):
@@ -66,6 +63,13 @@ def compare(*run: Path, split: Literal["val", "test"] = "val", metric: str | Non
         for numbers in alike.values():
             if len(numbers) > 1:
                 say_differences({n + 1: entries[n] for n in numbers}, split, name)
+
+
+def usual_metric(entries: list[Entry]) -> str:
+    for job in (each.jobs[0] for each in entries if each.scores):
+        asked = str(job.options.monitor)
+        return asked if asked.startswith("val/") else job.task.monitor
+    return "loss"
 
 
 def measured(path: Path, split: str) -> Entry:
@@ -89,16 +93,16 @@ def measured(path: Path, split: str) -> Entry:
         entry.remark = first_line(error)
         return entry
     images, task = jobs[0].data.images(split), jobs[0].task
-    keys = [
-        (images.digests[n] if images.digests else n, *images.targets[n].flatten().tolist())
-        for n in scores["id"].tolist()
-    ]
+    truths = (
+        images.maps.digests
+        if images.maps
+        else images.targets.view(len(images.targets), -1).tolist()
+    )
+    keys = [(images.digests[n] if images.digests else n, *truths[n]) for n in scores["id"].tolist()]
     order = sorted(range(len(keys)), key=keys.__getitem__)
     source = "" if images.digests else jobs[0].config["data"]["class_path"]
-    entry.images, entry.scores = (
-        (source, *(keys[n] for n in order)),
-        {k: v[order] for k, v in scores.items()},
-    )
+    entry.images = source, *sorted(keys)
+    entry.scores = {name: values[order] for name, values in scores.items()}
     entry.figures = {f"{split}/{k}": float(v) for k, v in task.metrics(entry.scores).items()}
     return entry
 
@@ -106,74 +110,61 @@ def measured(path: Path, split: str) -> Entry:
 def say_settings_and_figures(entries: list[Entry], main: str) -> None:
     for number, each in enumerate(entries, 1):
         say(f"{number}  {short(each.path)}")
-    keys = [
-        key for key in {k: 0 for each in entries for k in each.settings} if key not in UNIMPORTANT
-    ]
     rows: list[list] = [["", *range(1, len(entries) + 1)]]
-    for key in keys:
+    for key in {key: None for each in entries for key in each.settings if key not in UNIMPORTANT}:
         values = [each.settings.get(key) for each in entries]
         if len({str(value or None) for value in values}) > 1:
-            texts = [
-                str(v).rpartition(".")[2] if key.endswith("class_path") else str(v) for v in values
-            ]
-            rows.append(
-                [
-                    key.removesuffix(".class_path"),
-                    *(clipped(x.replace("None", "-"), 24) for x in texts),
-                ]
-            )
-    split = main.partition("/")[0]
-    names = {
-        k: 0 for each in entries for k in each.figures if k.startswith(split) and k.count("/") < 2
-    }
-    rows += [[""] * len(rows[0])]
-    rows += [
-        [k, *(each.figures.get(k, "-") for each in entries)] for k in sorted(names, key=main.__ne__)
-    ]
+            rows.append([key.removesuffix(".class_path"), *(brief(key, x) for x in values)])
+    rows.append([""] * len(rows[0]))
+    for name in {main: None} | {name: None for each in entries for name in each.figures}:
+        if name.startswith(main.partition("/")[0]) and (name == main or name.count("/") < 2):
+            rows.append([name, *(each.figures.get(name, "-") for each in entries)])
     say()
     say_table(rows)
     say()
 
 
-def say_differences(entries: dict[int, Entry], split: str, name: str) -> None:
-    """Each draw resamples the images, or their groups, in the same way for every run."""
-    first = next(iter(entries.values()))
-    job, key = first.jobs[0], f"{split}/{name}"
-    is_lower = Ranking(job.task, type(job.options)(monitor=key)).lower
-    best = (min if is_lower else max)(entries, key=lambda number: entries[number].figures[key])
-    ids, groups = first.scores["id"], job.data.images(split).groups
+def brief(key: str, value: Any) -> str:
+    text = "-" if value is None else str(value)
+    return clipped(text.rpartition(".")[2] if key.endswith("class_path") else text, 24)
+
+
+def resampled(entries: list[Entry], split: str, name: str) -> Tensor:
+    """[draws, runs]. Each draw takes the images, or their groups, alike for every run."""
+    ids, groups = entries[0].scores["id"], entries[0].jobs[0].data.images(split).groups
     members = (ids if groups is None else groups[ids]).unique(return_inverse=True)[1]
     generator, count = torch.Generator().manual_seed(0), int(members.max()) + 1
+    is_slow = "predicted" in entries[0].scores and name not in ("auroc", "map")  # to rank in vain
     drawn = torch.zeros(DRAWS, len(entries))
     for draw in drawn:
         times = torch.randint(count, (count,), generator=generator).bincount(minlength=count)
         rows = torch.repeat_interleave(times[members])
-        for place, each in enumerate(entries.values()):
+        for place, each in enumerate(entries):
             sample = {
-                k: v[rows]
-                for k, v in each.scores.items()
-                if k != "chances" or name in NEED_CHANCES or "predicted" not in each.scores
+                k: v[rows] for k, v in each.scores.items() if not (is_slow and k == "chances")
             }
             draw[place] = each.jobs[0].task.metrics(sample).get(name, torch.nan)
+    return drawn
+
+
+def say_differences(entries: dict[int, Entry], split: str, name: str) -> None:
+    task, key = next(iter(entries.values())).jobs[0].task, f"{split}/{name}"
+    is_lower = Ranking(task, Options(monitor=key)).lower
+    best = (min if is_lower else max)(entries, key=lambda number: entries[number].figures[key])
+    drawn = resampled(list(entries.values()), split, name)
     gaps = drawn - drawn[:, [list(entries).index(best)]]
     table: list[tuple] = [("run", key, f"minus run {best}", "95% interval", "")]
     for (number, each), gap in zip(entries.items(), gaps.T, strict=True):
         low, high = gap.nanquantile(torch.tensor([0.025, 0.975])).tolist()
         verdict = "could be noise" if low <= 0 <= high else "more than noise"
-        rest = (
-            f"{each.figures[key] - entries[best].figures[key]:+.4f}",
-            f"{low:+.4f} to {high:+.4f}",
-            verdict,
-        )
+        difference = each.figures[key] - entries[best].figures[key]
+        rest = f"{difference:+.4f}", f"{low:+.4f} to {high:+.4f}", verdict
         table.append((number, each.figures[key], *(("", "", "best") if number == best else rest)))
     say_table(table)
     try:
         say(f"Their ensemble: {key} {ensemble_of(list(entries.values()), split)[name]:.4f}\n")
     except UserError as reason:
         say(f"There is no ensemble score. {reason}\n")
-
-
-NEED_CHANCES = ("auroc", "map")
 
 
 def ensemble_of(entries: list[Entry], split: str) -> dict[str, Any]:

@@ -47,6 +47,8 @@ def crossval(experiment: Experiment, folds: int | None = None) -> None:
     require_one_process(job, "crossval")
     require(fitting.has(job, "val"), f"Add a validation_step to {type(job.task).__name__}.")
     fitting.check_settings(job)
+    if job.data.has_own_val:
+        say("The folds are made from the training images. Your validation set is not used.")
     is_nested = chooses_by_validation(job)
     basis = job.starting_point() | ({"nested": "yes"} if is_nested else {})
     folder = runs.folder_for(job.parent, "crossval", job.config_text, basis)

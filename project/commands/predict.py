@@ -40,15 +40,15 @@ def predict(
     require(sample or not probability_of, "--probability_of needs --sample.")
     require(not (output and output.suffix.startswith(".xls")), "--output is text. Name it .csv.")
     jobs = [as_image_task(each.job(), own_step=True) for each in trained]
-    spec, encoding = jobs[0].task.spec, flattened(jobs[0].config).get("data.encoding")
-    inputs = Inputs.at(input, spec.file_size, encoding)
+    spec, settings = jobs[0].task.spec, flattened(jobs[0].config)
+    inputs = Inputs.at(input, spec.file_size, settings.get("data.encoding"))
     sources, root = inputs.sources, inputs.root
     is_table = not isinstance(sources, list)
     run = (jobs[0].saved and jobs[0].saved.run) or Path()
     run = run.parent if len(jobs) > 1 and run.name.startswith("fold_") else run
     read = [input, *([] if is_table else sources), *filter(None, [sample]), *read_by(jobs)]
     require_writable(filter(None, [output]), read)
-    form = Submission(sample, inputs, spec, probability_of, encoding) if sample else None
+    form = Submission(sample, inputs, spec, probability_of, settings) if sample else None
     rows = list(dict.fromkeys(form.images) if form else range(len(sources)))
     paths = sources[rows] if is_table else [sources[row] for row in rows]
     names = [inputs.name_of(row, input) for row in rows]
@@ -57,9 +57,8 @@ def predict(
     if not is_first_process():
         return deque(results, 0).clear()  # it still has to do its share
     first = next(results)
-    if isinstance(first, Image.Image) and spec.target != "mask":
+    if isinstance(first, Image.Image) and not (form and spec.target == "mask"):
         require(not form, "This model writes images, which no sample can hold.")
-    if isinstance(first, Image.Image) and not form:
         is_lossy = output and is_image(output) and output.suffix.lower() != ".png"
         require(not (is_lossy and spec.target == "mask"), "A mask is exact only as .png.")
         paths = [root / name for name in names] if is_table else paths

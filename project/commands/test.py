@@ -12,6 +12,7 @@ from project.data.photos import Labelled, Photos
 from project.data.pixels import Pixels
 from project.engine.experiment import Experiment
 from project.engine.job import Job
+from project.engine.recipes import flattened
 from project.errors import UserError, require
 from project.files.archives import image_folder, unpacked
 from project.files.decode import size_text
@@ -36,22 +37,22 @@ def on_folder(job: Job, folder: Path, labels: Path | None = None) -> Job:
     transform = [Grayscale()] * (job.spec.file_channels == 1) + job.file_transform
     if isinstance(job.data, ImageData) and not job.file_transform:
         transform += job.data.transforms("predict")
-    shared: dict = {
-        "image_size": size_text(job.spec.file_size),
-        "val_fraction": 0,
-        "transform": transform,
-    }
+    settings = flattened(job.config)
+    shared: dict = {"image_size": size_text(job.spec.file_size), "val_fraction": 0}
+    shared |= {"encoding": settings.get("data.encoding")}
     if job.spec.target == "mask":
-        is_folder = labels and unpacked(labels).is_dir()
-        shared |= {"masks" if is_folder else "labels": labels, "run_order": job.spec.form["order"]}
-        data: Labelled = MaskedPhotos(folder, **shared)
+        shared["masks" if labels and unpacked(labels).is_dir() else "labels"] = labels
+        order = settings.get("data.run_order", "column")
+        data: Labelled = MaskedPhotos(folder, run_order=order, **shared)
     elif isinstance(job.data, Pixels) and not image_folder(folder).is_dir():
-        data = Pixels(folder, shared["image_size"], val_fraction=0, transform=job.data.transform)
+        data = Pixels(folder, transform=job.data.transform, **shared)
     else:
-        pattern = job.data.label_pattern if isinstance(job.data, Photos) and not labels else None
-        data = Photos(folder, labels=labels, label_pattern=pattern, **shared)
-    if isinstance(job.data, Labelled) and (labels or isinstance(data, Pixels)):
-        data.reading = replace(job.data.reading, group_column=None, fold_column=None)
+        pattern = None if labels else settings.get("data.label_pattern")
+        data = Photos(folder, labels=labels, label_pattern=pattern, transform=transform, **shared)
+    if isinstance(job.data, Labelled) and (
+        isinstance(data, Pixels) or (labels and not shared.get("masks"))
+    ):
+        data.reading = replace(job.data.reading, is_for_testing=True)
     data.spec = job.spec
     if "val" not in data.found and not data.has("test") and not has_train_folder(folder):
         data.loaded["test"] = data.images("train")  # no splits, so all of it is the test set

@@ -6,8 +6,7 @@ from project.data.photos import Photos, absolute
 from project.errors import require
 from project.files import pairs
 from project.files.cells import Labels
-from project.files.decode import Size
-from project.files.masks import cached_masks, working_size
+from project.files.masks import cached_masks
 
 
 class MaskedPhotos(Photos):
@@ -16,6 +15,7 @@ class MaskedPhotos(Photos):
     Args:
         masks: The folder of masks, unless it lies under root and is called masks/ or the like.
         run_order: Whether run lengths go down each column, as is usual, or along each row.
+        unlisted: What to do with images that have no row of run lengths.
         image_size: The size that the net works at. Left out, the images' own, up to 512 x 512.
     """
 
@@ -24,11 +24,12 @@ class MaskedPhotos(Photos):
         root: Path | None = None,
         masks: Path | None = None,
         run_order: Literal["column", "row"] = "column",
+        unlisted: Literal["skip", "empty"] = "skip",
         image_size: int | str | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(root, image_size=image_size, **kwargs)
-        self.masks, self.run_order = absolute(masks), run_order
+        self.masks, self.run_order, self.reading.unlisted = absolute(masks), run_order, unlisted
         others = self.label_pattern or self.val_root or self.target_transform
         require(not others, "Masks take no label_pattern, val_root or target_transform.")
         remedy = "Use --data.augment, which moves both."
@@ -44,14 +45,11 @@ class MaskedPhotos(Photos):
             root, self.masks, self.labels, self.reading, self.run_order, trained
         )
 
-    def own_size(self, files: list[Path]) -> Size:
-        return working_size(files)
-
     def with_targets(self, photos: Any, labels: Labels, cache: Path) -> Images:
         known = self.spec.labels if self.spec else pairs.values_of_runs(labels)
         maps = cached_masks(labels.values, self.image_size, cache, known, labels.count("train"))
         self.run_classes = labels.form.get("run_classes", [])
-        form = labels.form | {"indices": maps.indices, "order": self.run_order}
+        form = labels.form | {"indices": maps.indices}
         return Images(photos, maps.counts, maps.labels, target="mask", form=form, maps=maps)
 
     def class_names(self, labels: list[str]) -> list[str]:

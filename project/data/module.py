@@ -99,21 +99,16 @@ class ImageData(LightningDataModule):
         if name in ("train", "val") and name not in self.loaded:
             train = self._read("train")
             val = self._read("val") if self.val_fraction else None
-            self.has_own_val = bool(val) or bool(train and train.folds is not None)
             if train and val and val.labels:
                 val = val.numbered_as(train.labels)
-            if train and (
-                self.fold or (self.val_fraction and (train.folds is not None or not val))
-            ):
+            self.has_own_val = bool(val and train and train.folds is None)
+            if train and (self.fold or (self.val_fraction and not self.has_own_val)):
                 self.copies = self.copies_in(train) if train.folds is None else []
-                train, val = splits.divided(
-                    train, self.copies, self.val_fraction, self.fold, self.split_seed
-                )
+                how = self.val_fraction, self.fold, self.split_seed
+                train, val = splits.divided(train, self.copies, *how)
             if train and self.fold and self.nested:
-                self.loaded["fold"] = val
-                train, val = splits.divided(
-                    replace(train, folds=None), [], 0.1, None, self.split_seed
-                )
+                self.loaded["fold"], train = val, replace(train, folds=None)
+                train, val = splits.divided(train, [], 0.1, None, self.split_seed)
             self.loaded |= {"train": train, "val": val}
         elif name not in self.loaded:
             self.loaded[name] = None if name == "predict" else self._read(name)
@@ -124,15 +119,13 @@ class ImageData(LightningDataModule):
         return []
 
     def validate_on_fold(self) -> None:
-        self.loaded["val"] = (
-            self.loaded["fold"]
-            if self.has("train") and "fold" in self.loaded
-            else self.images("val")
-        )
+        inner = self.loaded.setdefault("inner", self.images("val"))
+        self.loaded["val"] = self.loaded.get("fold", inner)
 
     def holds_back(self) -> bool:
-        """Whether validation is a share of the training images, as opposed to a set or a fold."""
-        return self.has("val") and not (self.fold or self.has_own_val)
+        """Whether validation is a share of the training images, and not a set or a fold."""
+        is_a_fold = self.fold or self.images("train").folds is not None
+        return self.has("val") and not (is_a_fold or self.has_own_val)
 
     def has(self, split: str) -> bool:
         return self.split(split) is not None
@@ -193,14 +186,10 @@ class ImageData(LightningDataModule):
             per_image.require_repeatable(train.source, self.transform)
             self.sample("train", 2)  # so that a mistake in a transform shows now
             shape = list(self.sample("train", 2, augmented=False).images.shape[1:])
-            names, size = (
-                self.class_names(train.labels),
-                len(train.labels) or train.targets[0].numel(),
-            )
-            kind = train.kind.target, train.form, self.copies
-            self.spec = Spec(
-                names, train.labels, shape, *self.file_format(), size, train.white, *kind
-            )
+            names = self.class_names(train.labels)
+            outputs = len(train.labels) or train.targets[0].numel()
+            rest: tuple = outputs, train.white, train.kind.target, train.form, self.copies
+            self.spec = Spec(names, train.labels, shape, *self.file_format(), *rest)
         return self.spec
 
     def restore(self, spec: Spec, seed: int) -> None:
@@ -227,5 +216,6 @@ class ImageData(LightningDataModule):
 
     def fingerprint(self) -> dict[str, str]:
         """Changes when the training or validation images, or their targets, do."""
-        parts = {name: images for name in ("train", "val") if (images := self.split(name))}
-        return fingerprints.of_splits(parts)
+        return fingerprints.of_splits(
+            self.split("train"), self.loaded.get("inner", self.split("val"))
+        )

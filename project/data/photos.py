@@ -14,9 +14,10 @@ from project.files.cache import cache_folder, cached_photos
 from project.files.cells import Labels
 from project.files.copies import among_photos
 from project.files.decode import Size, parse_size, sides
-from project.files.exclusions import excluded
+from project.files.exclusions import without_excluded
 from project.files.folders import find_images, relative_names
 from project.files.labels import Reading, find_labels, read_names, with_val_folder
+from project.files.masks import working_size
 from project.reports.tables import say_classes, say_copies, say_odd_copies
 
 
@@ -115,14 +116,11 @@ class Photos(Labelled):
 
     def everything(self) -> tuple[Images, Labels]:
         root = self.folder
-        labels = self.find(root).in_order_of_splits().without(self.unreadable)
-        if self.exclude and self.root:
-            labels = labels.without(
-                excluded(self.exclude, labels.keys(), root, self.root, self.encoding)
-            )
+        labels = without_excluded(self.find(root).in_order_of_splits(), self)
+        labels = labels.without(self.unreadable)
         files = list(labels.values)
         require(files, f"There are no images in {self.root}.")
-        self.image_size = self.image_size or self.own_size(files)
+        self.image_size = self.image_size or working_size(files)
         cache = cache_folder(root, self.image_size)
         white = self.spec.white if self.spec else slice(labels.count("train"))
         photos = cached_photos(files, self.image_size, cache, white)
@@ -133,9 +131,6 @@ class Photos(Labelled):
         if self.spec or not (self.group_copies and images.cache):  # a stored run keeps its split
             return self.spec.copies if self.spec else []
         return among_photos(images.source, images.ids.tolist(), images.cache)
-
-    def own_size(self, files: list[Path]) -> Size:
-        return 224
 
     def with_targets(self, photos: Any, labels: Labels, cache: Path) -> Images:
         return Images.labelled(photos, labels)

@@ -10,9 +10,9 @@ from project.errors import require
 from project.files.archives import unpacked
 from project.files.cells import Labels
 from project.files.decode import parse_size
-from project.files.exclusions import listed
+from project.files.exclusions import kept_rows
 from project.files.labels import from_rows
-from project.files.pixels import read_pixels
+from project.files.pixels import digests_of, read_pixels
 
 
 class Pixels(Labelled):
@@ -35,8 +35,7 @@ class Pixels(Labelled):
         found = read_pixels(path, self.image_size, self.encoding)
         rows = found.table.rows
         names = found.ids or [f"row {row.number}" for row in rows]
-        unwanted = set(listed(self.exclude, self.encoding)) if self.exclude else set()
-        kept = [n for n, name in enumerate(names) if name not in unwanted]
+        kept = kept_rows(names, self.exclude, self.encoding)
         labels = from_rows([(found.table, [(rows[n], n) for n in kept])], self.reading)
-        images = Images.labelled(torch.from_numpy(found.pixels[kept]), labels)
-        return replace(images, names=[names[n] for n in kept]), labels
+        images = Images.labelled(torch.from_numpy(pixels := found.pixels[kept]), labels)
+        return replace(images, names=[names[n] for n in kept], digests=digests_of(pixels)), labels

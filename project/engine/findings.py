@@ -27,8 +27,8 @@ def out_of_fold(task: Any, batch: Batch, strata: Tensor, groups: Tensor, ignored
     for fold in folds.unique():
         for weight in task.net.head.parameters():
             torch.nn.init.zeros_(weight)
-        rows = ((folds != fold) & ~ignored).nonzero()[:, 0].split(solving.PART)
-        parts = [(solving.rows(batch, each, task), float(len(each))) for each in rows if len(each)]
+        rows = solving.dealt(((folds != fold) & ~ignored).nonzero()[:, 0], solving.PART)
+        parts = [(solving.rows(batch, each, task), float(len(each))) for each in rows]
         if parts:
             penalty = penalty or 2 * solving.best_penalty(
                 task, parts, loss_of

@@ -3,6 +3,8 @@
 import hashlib
 from typing import Any
 
+import torch
+
 from project.files.transforms import digest_of
 
 
@@ -19,6 +21,15 @@ def content(images: Any) -> str:
     return "" if images.digests else digest_of(images.source, images.ids.tolist())
 
 
-def of_splits(parts: dict[str, Any]) -> dict[str, str]:
+def of_splits(train: Any, val: Any) -> dict[str, str]:
+    parts = {name: images for name, images in (("train", train), ("val", val)) if images}
     listed = {name: listing(images) for name, images in parts.items()}
     return listed | {f"{name}_pixels": content(images) for name, images in parts.items()}
+
+
+def briefly(images: Any) -> torch.Tensor:
+    """A number for each image that is a file."""
+    digests = (
+        (images.digests[row] for row in images.ids.tolist()) if images and images.digests else ()
+    )
+    return torch.tensor([int(digest[:15], 16) for digest in digests], dtype=torch.long)

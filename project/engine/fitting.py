@@ -7,14 +7,16 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
+import torch
 from lightning import Callback
 from lightning.pytorch.callbacks import EMAWeightAveraging
 from lightning.pytorch.utilities.model_helpers import is_overridden
-from torch import nn
+from torch import Tensor, nn
 
 from project import PACKAGE
-from project.engine import hardware, runs
+from project.engine import fingerprints, hardware, runs
 from project.engine.checkpoints import Checkpoints, require_same_basis
+from project.engine.features import has_frozen_body
 from project.engine.folder import RunFolder, RunLogger
 from project.engine.history import History
 from project.engine.job import Job
@@ -23,6 +25,8 @@ from project.engine.position import Position
 from project.engine.progress import Progress
 from project.engine.protocols import ImageSource
 from project.engine.ranking import Ranking
+from project.engine.recipes import flattened
+from project.engine.saved import is_run_checkpoint, read_file
 from project.engine.stopping import EarlyStop, Interruptions
 from project.engine.trainer import make_trainer
 from project.errors import require
@@ -95,7 +99,7 @@ def check_settings(job: Job) -> None:
     own = [name for name in own if name != "SyncBatchNorm"] if job.flags["sync_batchnorm"] else []
     require(not own, f"--trainer.sync_batchnorm would change what {own and own[0]} computes.")
     if not job.saved:
-        return
+        return require_unseen_validation(job)
     epochs, done = job.flags.get("max_epochs") or 0, len(job.saved.history["rows"])
     require(not 0 < epochs < done, f"This run has done {done} epochs already. Ask for more.")
     for part in ("optimizer", "lr_scheduler"):
@@ -103,6 +107,35 @@ def check_settings(job: Job) -> None:
         kinds = {each.get("class_path", "").rpartition(".")[2] for each in both}
         require(len(kinds) == 1, f"A resume cannot change the {part}.")
     require_same_basis(job, job.fingerprint())
+
+
+def learnt_before(job: Job) -> Tensor:
+    """The images that shaped the weights which this job starts from."""
+    content: Any = job.saved.content if job.saved else {}
+    if not content and (named := flattened(job.config).get("net.weights")):
+        path = Path(named) / "checkpoints" / "best.ckpt" if Path(named).is_dir() else Path(named)
+        content = read_file(path) if path.suffix == ".ckpt" else {}
+    known = content["data"].get("learnt") if is_run_checkpoint(content) else None
+    return torch.empty(0, dtype=torch.long) if known is None else known
+
+
+def learnt(job: Job) -> Tensor:
+    is_trained = isinstance(job.data, ImageSource) and not has_frozen_body(job.task)
+    new = fingerprints.briefly(job.data.images("train") if is_trained else None)
+    return torch.cat([learnt_before(job), new]).unique()
+
+
+def require_unseen_validation(job: Job) -> None:
+    if isinstance(job.data, ImageSource) and job.data.has("val"):
+        held = [job.data.images("val"), job.data.loaded.get("fold")]  # type: ignore[attr-defined]
+        seen = sum(
+            torch.isin(fingerprints.briefly(each), learnt_before(job)).sum() for each in held
+        )
+        require(
+            not seen,
+            f"The run in --net.weights has trained on {seen} of these validation images. Keep its "
+            "split, give a validation set that it has not seen, or set --data.val_fraction 0.",
+        )
 
 
 def description(job: Job) -> dict[str, Any]:
@@ -113,7 +146,7 @@ def description(job: Job) -> dict[str, Any]:
         "config": job.config,
         "spec": job.spec and vars(job.spec),  # not a copy: a task may yet number its classes
         "own_criterion": job.own_criterion,
-        "data": {"seed": seed, "fingerprint": job.fingerprint()},
+        "data": {"seed": seed, "fingerprint": job.fingerprint(), "learnt": learnt(job)},
         "origin": here,
     }
 

@@ -104,10 +104,13 @@ def of_numbers(values: Tensor, true: Tensor, names: list[str]) -> Figures:
     return figures | {f"{m}/{name}": each[m][n] for m in each for n, name in enumerate(named)}
 
 
-def of_masks(pixels: Tensor, names: list[str]) -> Figures:
-    """Over all pixels together. Dice leaves out the first class, the background."""
+def of_masks(pixels: Tensor, names: list[str], labels: list[str]) -> Figures:
+    """Over all pixels together. Dice leaves out black, the background."""
     right, said, total = pixels.double()
     iou, dice = right / (said + total - right), 2 * right / (said + total)
-    figures = {"miou": iou.nanmean(), "dice": dice[1:].nanmean().nan_to_num(1)}
+    figures = {
+        "miou": iou.nanmean(),
+        "dice": dice[int(labels[:1] in ([], ["0"], ["#000000"])) :].nanmean().nan_to_num(1),
+    }
     figures["acc"] = right.sum() / total.sum()
     return figures | {f"iou/{names[n]}": iou[n] for n in (said + total).nonzero()[:, 0]}

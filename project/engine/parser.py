@@ -35,6 +35,7 @@ COMMON = """common flags:
   --ckpt_path RUN           a run folder or a checkpoint
   --data.root FOLDER        where the data is
   --data.labels FILE        a label table for your own photos
+  --data.target number      also class, classes and grade, if the labels could be two of them
   --data.batch_size 64      also --data.val_fraction, --data.image_size and --data.balance
   --trainer.max_epochs 10
   --optimizer.lr 0.01

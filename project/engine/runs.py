@@ -16,13 +16,8 @@ from project.errors import require
 from project.files.disk import write, writing
 
 OUT_OF_FOLD = "oof.csv"  # a crossval writes it last, so it marks a whole one
-NEWER = (
-    "_fingerprint",
-    ".encoding",
-    ".target",
-    ".keep_split",
-    ".group_copies",
-)  # which older folders lack
+# Settings that older folders lack.
+NEWER = ("_fingerprint", ".encoding", ".target", ".keep_split", ".group_copies")
 
 
 def new_folder(parent: Path, kind: str = "version") -> Path:

@@ -54,9 +54,8 @@ def solve_both(
         held_out = [weight.detach().clone() for weight in net.head.parameters()]
         batches += standardized(in_parts(data, "val", encoder))
         descend(task, weighed(batches), penalty, loss_of)
-        for extra, weight, before in zip(
-            net.extra.parameters(), net.head.parameters(), held_out, strict=True
-        ):
+        layers = net.extra.parameters(), net.head.parameters(), held_out
+        for extra, weight, before in zip(*layers, strict=True):
             extra.data, weight.data = weight.data - before, before
 
 
@@ -75,8 +74,14 @@ def in_parts(
     return [
         (stratum, part(ids))
         for stratum in strata.unique().tolist()
-        for ids in images.ids[strata == stratum].split(128 if augmented else PART)
+        for ids in dealt(images.ids[strata == stratum], 128 if augmented else PART)
     ]
+
+
+def dealt(ids: Tensor, most: int) -> list[Tensor]:
+    """Like cards, so that each part has some of each class, as a weighted loss needs."""
+    count = -(-len(ids) // most)
+    return [ids[start::count] for start in range(count)]
 
 
 def encoded(encoder: Any, batch: Batch) -> Batch:

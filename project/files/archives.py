@@ -15,6 +15,7 @@ from project.console import import_extra, progress_bar, short
 from project.errors import UserError, first_line, require, require_none
 from project.files.cache import cache_root, stamp
 from project.files.folders import entries, is_image, split_in
+from project.files.rows import is_id
 from project.files.store import caching
 
 MOST_GROWTH, ANY_GROWTH_BELOW = 200, 10**9  # times the archive's size; bytes
@@ -25,7 +26,8 @@ def unpacked(path: Path, encoding: str | None = None) -> Path:
     if not path.exists() and path.parent != path:
         above = unpacked(path.parent, encoding)
         is_inside = above.is_relative_to(cache_root()) and not (above / path.name).exists()
-        same_name = (each for each in (above, *above.parents) if each.name == path.name)
+        wrappers = (each for each in (above, *above.parents) if cache_root() in each.parents)
+        same_name = (each for each in wrappers if each.name == path.name)
         path = next(same_name, above / path.name) if is_inside else above / path.name
     if not (path.suffix.lower() == ".zip" and path.is_file()):
         return path
@@ -124,7 +126,9 @@ def from_parquet(files: list[Path], folder: Path) -> None:
         with (place / "metadata.jsonl").open("a", encoding="utf-8") as table:
             for content, name, row in parquet_rows(path, folder):
                 counts[place] = counts.get(place, 0) + 1
-                name = PureWindowsPath(str(name or counts[place])).name.lstrip(".")
+                name = PureWindowsPath(str(counts[place] if name is None else name)).name.lstrip(
+                    "."
+                )
                 name += "" if is_image(Path(name)) else ".jpg" if content[:1] == b"\xff" else ".png"
                 name = f"{counts[place]}-{name}" if (place / name).exists() else name
                 (place / name).write_bytes(content)
@@ -144,11 +148,12 @@ def parquet_rows(path: Path, folder: Path) -> Iterator[tuple[bytes, Any, dict[st
         about = json.loads((schema.metadata or {}).get(b"huggingface", "{}"))
         features = about.get("info", {}).get("features", {})
         names = {n: f["names"] for n, f in features.items() if isinstance(f, dict) and "names" in f}
+        ids = list(filter(is_id, schema.names))
         for batch in file.iter_batches(64):
             for row in batch.to_pylist():
                 image = row.pop(columns[0])
                 image = image if isinstance(image, dict) else {"bytes": image}
                 row |= {n: dict(enumerate(known)).get(row[n]) for n, known in names.items()}
-                yield image["bytes"] or b"", row.pop("id", None) or image.get("path"), row
+                yield image["bytes"] or b"", row.pop(ids[0]) if ids else image.get("path"), row
     except arrow.ArrowException as error:
         raise UserError(f"{path} is cut off, or not Parquet: {first_line(error)}") from error

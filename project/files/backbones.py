@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from project.errors import UserError, first_line, require
+from project.files.decode import Size, sides
 
 
 def timm_model(name: str, pretrained: bool, **for_transformers: Any) -> Any:
@@ -38,8 +39,9 @@ def timm_model(name: str, pretrained: bool, **for_transformers: Any) -> Any:
     return body
 
 
-def timm_body(name: str, size: tuple[int, int], pretrained: bool, weights: Path | None) -> tuple:
+def timm_body(name: str, image_size: Size, pretrained: bool, weights: Path | None) -> tuple:
     """With the size that it is built for, in whole patches, and the size of those."""
+    size = sides(image_size)
     body = timm_model(name, pretrained and not weights, img_size=size, dynamic_img_size=True)
     patch = getattr(getattr(body, "patch_embed", None), "patch_size", 1)
     patch = patch if isinstance(patch, int) else patch[0]
@@ -104,7 +106,11 @@ def early_weights(body: Any, share: float) -> list[torch.Tensor]:
 
 def body_share(body: Any) -> float:
     """Of the new layers' rate. BatchNorm takes large steps, and a transformer would be wrecked."""
-    return 0.2 if any(isinstance(m, torch.nn.BatchNorm2d) for m in body.modules()) else 0.01
+    return 0.2 if has_batch_norm(body) else 0.01
+
+
+def has_batch_norm(body: Any) -> bool:
+    return any(isinstance(module, torch.nn.BatchNorm2d) for module in body.modules())
 
 
 def load_body(body: Any, path: Path, name: str, unwanted: Any = ()) -> None:

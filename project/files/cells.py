@@ -3,6 +3,7 @@
 import ast
 import math
 import re
+from collections import Counter
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -84,11 +85,14 @@ def kind_of(entries: list[Entry], titles: list[str], has_names: bool, is_named: 
         is_several = any(sum(cell in YES for cell in entry.cells) > 1 for entry in entries)
         return "classes" if is_several else "class"
     cells, title = {entry.cells[0] for entry in entries} - MISSING - {""}, titles[0].lower()
-    numbers = set(filter(NUMBER.fullmatch, cells))
+    is_measured = re.search(MEASURED, title)
+    numbers = {
+        x for x in cells if NUMBER.fullmatch(x) or (is_measured and re.fullmatch("[0-9]+", x))
+    }
     if not has_names and sum(entry.cells[0] in numbers for entry in entries) > 0.7 * len(entries):
         pairs = [cell.split(",") for cell in numbers if "," in cell]
         may_be_tags = pairs and all(set(pair) <= numbers for pair in pairs)
-        if numbers == cells and may_be_tags and not re.search(MEASURED, title):
+        if numbers == cells and may_be_tags and not is_measured:
             raise either(titles[0], f"{','.join(pairs[0])} be two tags or one number", "classes")
         is_text = [cell for cell in cells - numbers if not re.fullmatch(r"[\d\s|;,]+", cell)]
         if numbers == cells or is_text:
@@ -96,6 +100,7 @@ def kind_of(entries: list[Entry], titles: list[str], has_names: bool, is_named: 
     if any(len(unlisted(cell)) > 1 for cell in cells):
         return "classes"
     plain, doubtful = combinations(cells)
+    doubtful = doubtful or with_shared_parts(cells, is_plural=bool(re.search("tags|labels", title)))
     if not plain and doubtful and not is_named:
         raise either(titles[0], f"{min(doubtful)!r} be several labels or one", "classes", "class")
     return "classes" if plain else "class"
@@ -104,7 +109,7 @@ def kind_of(entries: list[Entry], titles: list[str], has_names: bool, is_named: 
 def kind_of_numbers(cells: set[str], title: str, has_text: bool) -> str:
     numbers = [float(cell.replace(",", ".")) for cell in cells]
     is_whole = all(number.is_integer() for number in numbers)
-    if re.search(r"(?i)class|categ|species|breed|id$", title) and is_whole:
+    if re.search(r"(?i:class|categ|species|breed|(?<![a-z])id$)|I[dD]$", title) and is_whole:
         return "class"
     if re.search(MEASURED, title.lower()) and len(numbers) > 2:
         return "grade" if is_whole and len(numbers) <= FEW else "number"
@@ -132,6 +137,17 @@ def combinations(cells: set[str]) -> tuple[bool, set[str]]:
     if len(tags) < len(words) and len(set(map(len, words.values()))) > 2:
         return is_plain or 2 * len(tags) < len(words), set(several)  # few words, many lengths
     return is_plain, sure
+
+
+def with_shared_parts(cells: set[str], is_plural: bool) -> set[str]:
+    """Such as "cat;indoor" beside "dog;indoor" and "cat;outdoor", of which none stands alone."""
+    parts = {
+        cell: set(re.split(r"[;,\s]+" if is_plural else r"\s*[;,]\s*", cell)) for cell in cells
+    }
+    times = Counter(part for each in parts.values() for part in each)
+    shared = {part for part in times if times[part] > 1}
+    is_common = len(shared) > max(1, len(times) / 2)
+    return {cell for cell in cells if len(parts[cell]) > 1 and is_common}
 
 
 def read_cells(

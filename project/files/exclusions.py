@@ -1,11 +1,15 @@
 """A list of files to leave out: an audit.csv, or a name on each line."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from project.console import say
 from project.errors import require_none
+from project.files.cells import Labels
 from project.files.disk import read_text
+from project.files.folders import relative_names
 from project.files.rows import readings
 from project.files.tables import FileIndex
 
@@ -42,6 +46,31 @@ def excluded(
     require_none(problems, f"Each line of {path} must name one file:")
     say(f"Leaving out {len(found):,} image(s) that {path.name} names")
     return found
+
+
+def kept_rows(names: list[str], path: Path | None, encoding: str | None) -> list[int]:
+    """Of a table of pixels. An audit puts another table's name, and a colon, before its rows."""
+    unwanted = {name for name in listed(path, encoding) if ": " not in name} if path else set()
+    require_none(
+        sorted(unwanted - set(names)), f"Each line of {path} must name a row, as in row 7:"
+    )
+    if path:
+        say(f"Leaving out {len(unwanted):,} row(s) that {path.name} names")
+    return [number for number, name in enumerate(names) if name not in unwanted]
+
+
+def without_excluded(labels: Labels, data: Any) -> Labels:
+    """A run keeps the names that it left out, since the list may well be edited later."""
+    stored = data.spec.form.get("excluded", {}) if data.spec else {}
+    if data.exclude is None:
+        return labels
+    if (names := stored.get(data.exclude.name)) is None:
+        found = excluded(data.exclude, labels.keys(), data.folder, data.root, data.encoding)
+        names = relative_names(sorted(found), data.folder)
+    pairs = zip(labels.keys(), relative_names(labels.keys(), data.folder), strict=True)
+    unwanted = set(names)
+    labels = labels.without({image for image, name in pairs if name in unwanted})
+    return replace(labels, form=labels.form | {"excluded": {data.exclude.name: names}})
 
 
 def is_elsewhere(path: Path) -> bool:

@@ -185,7 +185,7 @@ def read_classes(parent: Path, folders: list[Path]) -> Labelled:
     require(
         folders or not loose,
         f"{parent} has images but no class folders. Name a label table with --data.labels. "
-        "For labels in the names, as in cat.1.jpg, add --data.label_pattern '([a-z]+)'. "
+        "For labels in the names, as in cat.1.jpg, add --data.label_pattern '^([a-z]+)'. "
         "For a task without labels, add --data UnlabelledPhotos.",
     )
     require_none(loose, "These images are in no class folder:")

@@ -39,6 +39,8 @@ class Reading:
     target: str | None = None
     has_names: bool = False  # a second table names the labels
     keep_split: bool = True
+    unlisted: str = "skip"  # or "empty": an image without run lengths has an empty mask
+    is_for_testing: bool = False  # so the table need not have the groups or folds
     trained_on: str = ""  # the kind of target of a checkpoint, which is then not worked out again
 
 
@@ -84,6 +86,7 @@ def from_names(root: Path, pattern: str, how: Reading) -> Labels:
     except re.error as error:
         raise UserError(f"--data.label_pattern is not a regular expression: {error}.") from error
     found = {path: search(nfc(path.name)) for path in find_images(root)}
+    found = {p: m if m and m.start() < len(p.stem) else None for p, m in found.items()}  # not .jpg
     splits = splits_by_folder(list(found), root) if how.keep_split else {}
     unnamed = [str(path) for path in found if not found[path] and splits.get(path) != "test"]
     require_none(unnamed, f"--data.label_pattern {pattern} finds no label in these names:")
@@ -110,7 +113,11 @@ def read_matched(path: Path, folder: Path, how: Reading) -> tuple[Table, Matched
     table = read_table(path, index, f"an image in {folder}", how.encoding, how.id_column)
     matched = index.match(table)
     used, order = {image for _, image in matched}, {image: n for n, image in enumerate(images)}
-    if (unused := [image for image in images if image not in used]) and not table.unmatched:
+    if (
+        (unused := [image for image in images if image not in used])
+        and not table.unmatched
+        and how.unlisted == "skip"
+    ):
         say(f"Skipping {len(unused):,} image(s) with no row in {path.name}, such as {unused[0]}")
     return table, sorted(matched, key=lambda pair: order[pair[1]])
 
@@ -121,9 +128,8 @@ def from_rows(parts: list[tuple[Table, Matched]], how: Reading) -> Labels:
     splits: dict[Any, str] = {}
     notes: list[dict[Any, str]] = [{}, {}]
     for table, matched in parts:
-        taken = {find_column(table, name) for name in (how.group_column, how.fold_column) if name}
         split = split_column(table, how.label_column) if how.keep_split else None
-        columns = label_columns(table, how, {split, *taken})
+        columns = label_columns(table, how, {split, *note_columns(table, how)})
         if len(parts) > 1 and not any(row[c] for row, _ in matched for c in columns):
             continue  # a test split without its labels
         found = list(map(table.title, columns))
@@ -144,8 +150,18 @@ def from_rows(parts: list[tuple[Table, Matched]], how: Reading) -> Labels:
     return labels
 
 
+def note_columns(table: Table, how: Reading) -> list[int | None]:
+    """Those of the groups and of the folds."""
+    titles = set(map(table.title, table.other_columns()))
+    names = (
+        x if x in titles or not how.is_for_testing else None
+        for x in (how.group_column, how.fold_column)
+    )
+    return [find_column(table, name) if name else None for name in names]
+
+
 def groups_and_folds(table: Table, matched: Matched, how: Reading) -> list[dict[Any, str]]:
-    columns = (find_column(table, x) if x else None for x in (how.group_column, how.fold_column))
+    columns = note_columns(table, how)
     return [{image: row[c] for row, image in matched if c is not None and row[c]} for c in columns]
 
 
@@ -191,10 +207,12 @@ def label_columns(table: Table, how: Reading, taken: set[int | None]) -> list[in
         return [find_column(table, each.strip()) for each in names]
     columns = [column for column in columns if column not in taken]
     require(columns, f"{table.path} has no column of labels. See --data.label_column.")
-    if len(columns) == 1 or (how.target or how.trained_on) == "number":
+    if len(columns) == 1:
         return columns
+    are_ticks = [{row[column] for row in table.rows} <= YES | NO for column in columns]
+    is_numbers = (how.target or how.trained_on) == "number"
     require(
-        table.header and {row[column] for row in table.rows for column in columns} <= YES | NO,
+        not any(are_ticks) if is_numbers else table.header and all(are_ticks),
         f"Any of these columns of {table.path} could be the label: "
         f"{', '.join(map(table.title, columns))}. Name one or more with --data.label_column.",
     )

@@ -13,7 +13,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from project.errors import require, require_none
+from project.errors import UserError, require, require_none
 from project.files.decode import (
     Size,
     on_all_cores,
@@ -84,6 +84,10 @@ def cached_masks(
     colours = surveys[:, 16:].view(np.int32).reshape(len(masks), SURVEYED, 4)
     known = list(map(colour_of, labels)) if labels else true_colours(colours[:training])
     require(1 < len(known) <= 256, f"The masks need 2 to 256 values, and have {len(known)}.")
+    ones, whites = ((colours[..., 0] == level * GREY).any(1) for level in (1, 255))
+    if known == [0, GREY, 255 * GREY] and not (ones & whites).any():
+        one, other = (masks[each.argmax()].name for each in (ones, whites))
+        raise UserError(f"{one} marks with 1, and {other} with 255. Save them alike.")
     strangers = set(true_colours(colours)) - set(known)
     odd = np.isin(colours[..., 0], [c for c in strangers if not is_near(c, known, colours)]).any(1)
     names = [masks[n].name for n in np.flatnonzero(odd)]

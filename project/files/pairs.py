@@ -3,6 +3,7 @@
 import hashlib
 import re
 from collections import defaultdict
+from collections.abc import Container
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -20,6 +21,7 @@ from project.files.decode import upright_size
 from project.files.folders import (
     MASK_ENDING,
     MASKS,
+    find_images,
     is_image,
     natural,
     nfc,
@@ -29,8 +31,8 @@ from project.files.folders import (
 from project.files.labels import (
     Matched,
     Reading,
-    find_column,
     groups_and_folds,
+    note_columns,
     read_matched,
     splits_by_folder,
 )
@@ -123,13 +125,16 @@ def from_run_lengths(
 ) -> Labels:
     """An image may have several rows. `known` are a trained model's classes."""
     table, matched = all_matched(path, root, how)
-    taken = {find_column(table, name) for name in (how.group_column, how.fold_column) if name}
-    runs, classes = run_length_columns(table, taken)
+    runs, classes = run_length_columns(table, note_columns(table, how))
     require(any(row[runs] not in runlengths.EMPTY for row in table.rows), f"{path} has no runs.")
     names = {class_of(table, row, classes) for row in table.rows}
     require_none(sorted(names - set(known or names)), "The model was not trained on these classes:")
     listed = known or sorted(names, key=natural)
-    rows = defaultdict(list)
+    rows: dict[Path, list] = defaultdict(list)
+    if how.unlisted == "empty":
+        rows |= {image: [] for image in find_images(root)}
+    elif all(row[runs] not in runlengths.EMPTY for row in table.rows):
+        say("Every row has a mask. If images without a row have none, add --data.unlisted empty.")
     for row, image in matched:
         rows[image].append((row.number, listed.index(class_of(table, row, classes)) + 1, row[runs]))
 
@@ -151,7 +156,7 @@ def from_run_lengths(
     }
     remedy = f"Add --data.run_order {other}."
     require(edges[order] <= 2 * edges[other], f"By {order}s, {path} gives only stripes. {remedy}")
-    labels = Labels({}, "mask", {"order": order, "run_classes": listed})
+    labels = Labels({}, "mask", {"run_classes": listed})
     for image in rows:
         content = repr([stamp(image), order, *(row[1:] for row in rows[image])])
         digest = hashlib.sha256(content.encode()).hexdigest()
@@ -161,7 +166,7 @@ def from_run_lengths(
     return labels
 
 
-def run_length_columns(table: Table, taken: set[int]) -> tuple[int, int | None]:
+def run_length_columns(table: Table, taken: Container) -> tuple[int, int | None]:
     """The column of run lengths, and that of their classes if there is one."""
     columns = [column for column in table.other_columns() if column not in taken]
     classes = [c for c in columns if re.search(r"(?i)class|categ|label", table.title(c))]

@@ -1,6 +1,7 @@
 """Tables that hold the pixels themselves: a column for each, or all in one cell."""
 
 import csv
+import hashlib
 import io
 import math
 import re
@@ -12,7 +13,7 @@ import numpy as np
 from project.errors import UserError, first_line, require
 from project.files.decode import Size, sides
 from project.files.disk import read_text
-from project.files.rows import Row
+from project.files.rows import Row, is_id
 from project.files.tables import Table
 
 FEWEST = 64  # pixels in an image
@@ -25,6 +26,10 @@ class PixelTable:
     pixels: np.ndarray  # uint8 [images, height, width, channels]
     table: Table  # the other columns
     ids: list[str]  # none, if the rows are known by their numbers alone
+
+
+def digests_of(pixels: np.ndarray) -> list[str]:
+    return [hashlib.sha256(image.data).hexdigest()[:32] for image in pixels]
 
 
 def read_pixels(path: Path, size: Size | None, encoding: str | None) -> PixelTable:
@@ -73,10 +78,6 @@ def is_header(cells: list[str]) -> bool:
     )  # as pandas does
     is_words = 2 * len(numbers) < len(cells) and not any(map(IN_ONE_CELL.match, cells))
     return is_words or (len(numbers) >= FEWEST and counts_up)
-
-
-def is_id(title: str) -> bool:
-    return bool(re.fullmatch(r"(?i)((image|img|row).?)?id|file.?(name)?", title))
 
 
 def pixel_columns(header: list[str] | None, cells: list[str], size: Size | None) -> list[int]:

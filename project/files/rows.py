@@ -84,6 +84,10 @@ def records(path: Path, encoding: str | None) -> tuple[Iterable, int]:
     return [titles, *(map(each.get, titles) for each in content)], 0
 
 
+def is_id(title: str) -> bool:
+    return bool(re.fullmatch(r"(?i)((image|img|row).?)?id|(file|image).?name|file", title))
+
+
 def as_rows(lines: Iterable[Iterable], first: int = 1) -> list[Row]:
     rows = (Row(number, list(map(as_text, line))) for number, line in enumerate(lines, first))
     return [row for row in rows if any(row.cells)]

@@ -15,16 +15,17 @@ from project.files.pairs import class_of, run_length_columns
 from project.files.rows import Row
 from project.files.tables import FileIndex, Table, read_table
 
-DECIMAL = r"[01]?[.,]\d+(e-?\d+)?|\de-\d+"  # 0.0 too
+DECIMAL = r"-?\d*[.,]\d+(e-?\d+)?|\de-\d+"  # 0.0 too
 
 
 class Submission:
     """Reads and checks the sample first, so that a mistake shows before the model runs."""
 
     def __init__(
-        self, sample: Path, inputs: Inputs, spec: Any, probability_of: str | None, encoding: Any
+        self, sample: Path, inputs: Inputs, spec: Any, probability_of: str | None, settings: dict
     ) -> None:
-        self.spec = spec
+        self.spec, encoding = spec, settings.get("data.encoding")
+        self.run_order = settings.get("data.run_order", "column")
         self.table, self.images = match(unpacked(sample, encoding), inputs, encoding)
         if unused := len(inputs.sources) - len(set(self.images)):
             say(f"Skipping {unused:,} image(s) with no row in {sample.name}")
@@ -52,6 +53,7 @@ class Submission:
         elif spec.classes and spec.target not in ("number", "grade"):
             is_chance = any(re.fullmatch(DECIMAL, x) for x in examples - set(spec.labels))
             remedy = f"Add --probability_of with one of: {', '.join(spec.classes)}."
+            remedy += " For numbers, train with --data.target grade or number."
             require(not is_chance, f"{sample} holds decimals. {remedy}")
 
     def _class_called(self, name: str) -> str:
@@ -75,16 +77,27 @@ class Submission:
             run_length_columns(table, set()) if table.other_columns() else (self.columns[0], None)
         )
         self.columns = [runs]
-        self.numbers = {
-            name: n for names in (spec.labels, spec.classes) for n, name in enumerate(names)
-        }
-        self.numbers |= {name: n for n, name in enumerate(spec.form.get("run_classes", []), 1)}
+        pairs = (pair for names in (spec.labels, spec.classes) for pair in enumerate(names))
+        self.numbers = {name: number for number, name in pairs if number}  # never the background
+        own_names = spec.form.get("run_classes") or spec.labels[1:]
+        self.numbers |= {name: number for number, name in enumerate(own_names, 1)}
         self.numbers |= {"mask": 1} if len(spec.classes) == 2 else {}
-        unknown = {class_of(table, row, self.class_column) for row in table.rows} - set(
-            self.numbers
-        )
-        classes = ", ".join(spec.classes[1:])
-        require(not unknown, f"Each row of {table.path} must name one of the classes {classes}.")
+        asked = {class_of(table, row, self.class_column) for row in table.rows}
+        if (
+            (column := self.class_column) is not None
+            and len(asked) == 1
+            and asked - set(self.numbers)
+        ):
+            rows = [
+                [*x.raw[:column], name, *x.raw[column + 1 :]]
+                for x in table.rows
+                for name in own_names
+            ]
+            table.rows = [Row(0, cells) for cells in rows]  # a placeholder stands for every class
+            self.images = [image for image in self.images for _ in own_names]
+            return
+        message = f"Each row of {table.path} must name one of the classes {', '.join(own_names)}."
+        require(asked <= set(self.numbers), message)
 
     def filled(self, predictions: Iterable[Any]) -> Iterator[list[str]]:
         """One prediction for each image, in the order in which the sample first names them."""
@@ -113,7 +126,7 @@ class Submission:
         if target == "mask":
             numbers = masks.class_numbers(result, list(map(masks.colour_of, self.spec.labels)))
             wanted = self.numbers[class_of(self.table, row, self.class_column)]
-            return runlengths.encode(numbers == wanted, form.get("order", "column"))
+            return runlengths.encode(numbers == wanted, self.run_order)
         if name is not None:
             figures = result.values if target == "number" else result.probabilities
             return (

@@ -1,3 +1,4 @@
+import copy
 from pathlib import Path
 from typing import Any
 
@@ -7,7 +8,7 @@ from torch.nn import functional as F
 
 from project.errors import require
 from project.files import backbones
-from project.files.decode import Size, sides
+from project.files.decode import Size
 from project.nets.normalize import Normalize
 
 # More would win on photos like those of training, and lose on photos from elsewhere.
@@ -54,28 +55,24 @@ class Backbone(nn.Module):
         self.gentle = gentle
         if from_checkpoint:  # it holds every weight
             pretrained, weights = False, None
-        body, size, self.patch = backbones.timm_body(
-            backbone, sides(image_size), pretrained, weights
-        )
-        self.size = size
+        body, self.size, self.patch = backbones.timm_body(backbone, image_size, pretrained, weights)
+        if solve and not frozen and backbones.has_batch_norm(body):
+            self.solve, depths = False, 0  # its first steps would move every feature under the head
         published = body.pretrained_cfg if normalize else {"mean": [0.0] * 3, "std": [1.0] * 3}
         width = getattr(body, "head_hidden_size", None) or body.num_features
         self.normalize = Normalize(published["mean"], published["std"])  # also makes grey RGB
         self.body = body.requires_grad_(not frozen)
         for weight in backbones.early_weights(body, fixed):
             weight.requires_grad_(False)
-        self.own_width, (self.stages, channels) = width, backbones.stages_of(body, depths, size)
-        width += 2 * sum(channels)
+        self.stages, channels = backbones.stages_of(body, depths, self.size)
+        self.own_width, width = width, width + 2 * sum(channels)
         self.standardize = Normalize([0.0] * width, [1.0] * width)  # set when the body is frozen
         self.head = nn.Linear(width, num_classes)
+        for parameter in self.head.parameters():  # a few images never train random weights away
+            nn.init.zeros_(parameter)
         # What the validation images add. They are scored without it, and all others with it.
-        self.extra = (
-            nn.Linear(width, num_classes).requires_grad_(False) if solve and frozen else None
-        )
+        self.extra = copy.deepcopy(self.head).requires_grad_(False) if solve and frozen else None
         self.is_held_out = False
-        for layer in filter(None, (self.head, self.extra)):
-            for parameter in layer.parameters():  # a few images never train random weights away
-                nn.init.zeros_(parameter)
 
     def parameter_groups(self) -> list[dict[str, Any]]:
         body = {"params": self.body.parameters(), "start": self.warm_up}

@@ -19,22 +19,15 @@ TITLES = {
 }
 
 
-def draw(kind: str, entries: list[tuple[Any, list[int]]], images: Any, labels: list[str]) -> Figure:
-    """Each entry is a finding, and the positions of its images."""
-    cells = [(finding, n) for finding, positions in entries[:SHOWN] for n in positions][:SHOWN]
+def draw(kind: str, entries: list[tuple[str, list[int]]], images: Any) -> Figure:
+    """Each entry is a finding's `other`, and the positions of its images."""
+    cells = [(other, n) for other, positions in entries[:SHOWN] for n in positions][:SHOWN]
     captions = []
-    for finding, n in cells:
-        said = (
-            [f"given: {labels[n]}", f"likely: {finding.other}"]
-            if kind == "wrong_label"
-            else [labels[n]]
-        )
-        captions.append(
-            "\n".join([*filter(None, said), f"{images.splits[n]}: {Path(images.names[n]).name}"])
-        )
+    for other, n in cells:
+        label, place = images.captions[n], f"{images.splits[n]}: {Path(images.names[n]).name}"
+        said = [f"given: {label}", f"likely: {other}"] if kind == "wrong_label" else [label]
+        captions.append("\n".join([*filter(None, said), place]))
     count = len(cells) // len(entries[0][1])
-    title = TITLES[kind] + (
-        f": the first {count} of {len(entries):,}" if count < len(entries) else ""
-    )
+    which = f": the first {count} of {len(entries):,}" if count < len(entries) else ""
     pixels = to_float(images.pixels(torch.tensor([n for _, n in cells])))
-    return grids.captioned(pixels, captions, title, columns=6)
+    return grids.captioned(pixels, captions, TITLES[kind] + which, columns=6)

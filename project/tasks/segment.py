@@ -59,9 +59,8 @@ class Segment(Task):
 
     def metrics(self, scores: Scores) -> dict[str, Tensor]:
         counts = scores["counts"].sum(0)
-        return {"loss": scores["loss"].mean()} | measures.of_masks(
-            counts, self.output_names(counts)
-        )
+        figures = measures.of_masks(counts, self.output_names(counts), self.spec.labels)
+        return {"loss": scores["loss"].mean()} | figures
 
     def interpret(self, output: Tensor, original: Callable[[], Image.Image]) -> Image.Image:
         """At the input's own size, in the values of the training masks."""
