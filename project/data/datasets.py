@@ -4,16 +4,15 @@ from collections.abc import Callable
 from typing import Any
 
 from PIL import Image
-from torch import Tensor
 from torch.utils.data import Dataset
 
 from project.data.images import Images
 from project.data.module import ImageData
 from project.engine.loaders import class_names
-from project.errors import require
 from project.files.datasets import (
     OnlyImages,
     channels_and_white,
+    labels_for,
     require_pairs,
     targets_of,
 )
@@ -55,19 +54,9 @@ class Datasets(ImageData):
         targets, spec = targets_of(dataset), self.spec
         channels, white = (spec.file_channels, spec.white) if spec else channels_and_white(dataset)
         source = OnlyImages(dataset, self.image_size, channels, white)
-        labels = self._labels(dataset, targets, split)
+        names = self.classes or class_names(dataset) or (spec.labels if spec else [])
+        labels = labels_for(targets, names, split)
         return Images(source, targets, labels, white=white, random=random)
-
-    def _labels(self, dataset: Any, targets: Tensor, split: str) -> list[str]:
-        if targets.is_floating_point() or targets.ndim > 1:
-            return []
-        names = self.classes or class_names(dataset)
-        if not names and self.spec:
-            names = self.spec.labels
-        names = names or [str(number) for number in range(int(targets.max()) + 1)]
-        fits = targets.min() >= 0 and targets.max() < len(names)
-        require(fits, f"The {split} Dataset has class numbers outside 0 to {len(names) - 1}.")
-        return names
 
     def file_format(self) -> tuple[Size | None, int, bool]:
         source = self.images("train").source

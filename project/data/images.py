@@ -7,7 +7,6 @@ from torch import Tensor
 
 from project.data.targets import KINDS, Kind, Maps
 from project.errors import require_none
-from project.files import splits
 from project.files.cells import Labels
 from project.files.masks import StoredMasks
 
@@ -55,13 +54,6 @@ class Images:
 
     def only(self, ids: Tensor) -> "Images":
         return replace(self, ids=ids)
-
-    def divided_by(self, labels: Labels) -> dict[str, "Images"]:
-        """Into the splits that the user gave, with their groups and folds."""
-        labels.require_trainable()
-        groups = splits.join_groups(self.digests or labels.keys(), labels.group_of_each())
-        whole = replace(self, groups=groups, folds=splits.numbered(labels.fold_of_each()))
-        return {split: whole.only(torch.tensor(rows)) for split, rows in labels.rows().items()}
 
     def numbered_as(self, labels: list[str]) -> "Images":
         """The same images, with the outputs in the order that a trained model has them."""

@@ -18,6 +18,7 @@ from project.files.exclusions import without_excluded
 from project.files.folders import find_images, relative_names
 from project.files.labels import Reading, find_labels, read_names, with_val_folder
 from project.files.masks import working_size
+from project.files.splits import as_given
 from project.reports.tables import say_classes, say_copies, say_odd_copies
 
 
@@ -60,8 +61,7 @@ class Labelled(ImageData):
     @cached_property
     def found(self) -> dict[str, Images]:
         self.reading.trained_on = self.spec.target if self.spec else ""
-        images, labels = self.everything()
-        return images.divided_by(labels)
+        return as_given(*self.everything())
 
     def read(self, split: str) -> Images | None:
         return self.found.get(split)

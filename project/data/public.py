@@ -5,12 +5,10 @@ from typing import Any, ClassVar
 
 import torch
 from torchvision import datasets
-from torchvision.datasets.utils import calculate_md5
 
 from project.data.images import Images
 from project.data.module import ImageData
-from project.errors import require
-from project.files.downloads import download
+from project.files.downloads import download, require_checksums
 
 
 class PublicData(ImageData):
@@ -50,9 +48,7 @@ class MNIST(PublicData):
         if not all(path.exists() for path in paths):
             urls = " ".join(self.dataset.mirrors[0] + name for name, _ in self.dataset.resources)
             download(self.dataset, self.root, paths[0].parent, urls)
-        for path, checksum in zip(paths, self.checksums, strict=True):  # torchvision checks none
-            complaint = f"{path} is damaged, or is another set's. Delete it and run this again."
-            require(calculate_md5(path).startswith(checksum), complaint)
+        require_checksums(paths, self.checksums)
         part = self.dataset(self.root, train=split == "train")
         return Images(part.data[..., None], part.targets, self.labels)
 

@@ -62,3 +62,13 @@ def channels_and_white(dataset: Any) -> tuple[int, int]:
     pictures = [image for image in checked if isinstance(image, Image.Image)]
     is_grey = bool(pictures) and all(image.mode == "L" for image in pictures)
     return 1 if is_grey else 3, white_for(map(peak_of, pictures))
+
+
+def labels_for(targets: Tensor, names: list[str], split: str) -> list[str]:
+    """None, unless the targets are class numbers."""
+    if targets.is_floating_point() or targets.ndim > 1:
+        return []
+    names = names or [str(number) for number in range(int(targets.max()) + 1)]
+    fits = targets.min() >= 0 and targets.max() < len(names)
+    require(fits, f"The {split} Dataset has class numbers outside 0 to {len(names) - 1}.")
+    return names

@@ -1,11 +1,13 @@
 """Fetching one of torchvision's data sets."""
 
 import socket
+from collections.abc import Sequence
 from pathlib import Path
 
 from filelock import FileLock
+from torchvision.datasets.utils import calculate_md5
 
-from project.errors import UserError
+from project.errors import UserError, require
 from project.files.disk import writing
 
 TIMEOUT = 15  # seconds of silence from the server
@@ -25,3 +27,10 @@ def download(dataset: type, root: Path, folder: Path, url: str) -> None:
         raise UserError(f"Cannot download: {cause}\n{advice}") from error
     finally:
         socket.setdefaulttimeout(before)
+
+
+def require_checksums(paths: list[Path], starts: Sequence[str]) -> None:
+    """torchvision checks none once the files are unpacked."""
+    for path, start in zip(paths, starts, strict=True):
+        complaint = f"{path} is damaged, or is another set's. Delete it and run this again."
+        require(calculate_md5(path).startswith(start), complaint)

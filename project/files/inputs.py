@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from PIL import Image
+from PIL import Image, ImageChops
 from torch import Tensor
 from torchvision.transforms.functional import to_pil_image
 
@@ -107,3 +107,12 @@ class Unopened:
 
     def __getitem__(self, row: int) -> Image.Image:
         return open_image(self.sources[row], self.channels, None, self.white)
+
+
+def tinted(original: Image.Image, tint: Tensor) -> Image.Image:
+    """Its brightness, plus a tint of any size. In 8 bits, since a photo may be huge."""
+    image = original.convert("L").convert("RGB")
+    for apply, part in ((ImageChops.add, tint), (ImageChops.subtract, -tint)):
+        layer = to_pil_image((255 * part).clamp(min=0).round().to(torch.uint8))
+        image = apply(image, layer.resize(image.size, Image.Resampling.BILINEAR))
+    return image

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from project.errors import require
+from project.files.cells import Labels
 from project.files.folders import natural
 
 
@@ -110,3 +111,11 @@ def join_groups(*columns: Sequence[Hashable], links: Sequence[Sequence[int]] = (
     for one, other in links:
         leader[find(other)] = find(one)
     return torch.tensor([find(row) for row in range(len(leader))])
+
+
+def as_given(images: Any, labels: Labels) -> dict[str, Any]:
+    """These Images, in the splits that the user gave, with their groups and folds."""
+    labels.require_trainable()
+    groups = join_groups(images.digests or labels.keys(), labels.group_of_each())
+    whole = replace(images, groups=groups, folds=numbered(labels.fold_of_each()))
+    return {split: whole.only(torch.tensor(rows)) for split, rows in labels.rows().items()}

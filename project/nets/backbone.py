@@ -12,7 +12,7 @@ from project.files.decode import Size
 from project.nets.normalize import Normalize
 
 # More would win on photos like those of training, and lose on photos from elsewhere.
-EARLY_WEIGHT = 0.2
+EARLY_WEIGHT = 0.23
 
 
 class Backbone(nn.Module):

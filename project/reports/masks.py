@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import torch
 from matplotlib import colormaps
@@ -43,7 +44,7 @@ def draw_all(
     classes: list[str],
     fetch: Callable,
     files: list[str],
-    predict: Callable,
+    task: Any,
 ) -> dict[str, Figure]:
     right, said, total = scores["counts"].unbind(1)  # each [images, classes]
     union = said + total - right
@@ -53,7 +54,8 @@ def draw_all(
     images, true = fetch(scores["id"][worst])
     if images.ndim == 4:
         with torch.no_grad():
-            views = [overlaid(images, masks) for masks in (0 * true, true, predict(images))]
+            said = task.infer(images.to(task.device)).max(1).indices.cpu()
+        views = [overlaid(images, masks) for masks in (0 * true, true, said)]
         names = [Path(files[row]).name if files else "" for row in scores["id"][worst]]
         pairs = zip(names, each[worst].tolist(), strict=True)
         captions = [x for name, iou in pairs for x in (name, "true", f"predicted, IoU {iou:.2f}")]

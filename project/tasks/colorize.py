@@ -1,14 +1,13 @@
 from collections.abc import Callable
 
-import torch
 from matplotlib.figure import Figure
-from PIL import Image, ImageChops
+from PIL import Image
 from torch import Tensor
-from torchvision.transforms.functional import to_pil_image
 
 from project.engine.protocols import Batch
 from project.engine.tally import Scores
 from project.errors import require
+from project.files.inputs import tinted
 from project.reports import grids
 from project.tasks.task import Task
 
@@ -47,11 +46,7 @@ class Colorize(Task):
 
     def interpret(self, output: Tensor, original: Callable[[], Image.Image]) -> Image.Image:
         """The original's detail at full size, with the predicted colours laid over it."""
-        image, tint = original().convert("L").convert("RGB"), output - to_grey(output)
-        for apply, part in ((ImageChops.add, tint), (ImageChops.subtract, -tint)):  # in 8 bits
-            layer = to_pil_image((255 * part).clamp(min=0).round().to(torch.uint8))
-            image = apply(image, layer.resize(image.size, Image.Resampling.BILINEAR))
-        return image
+        return tinted(original(), output - to_grey(output))
 
     def draw_samples(self, batch: Batch) -> Figure:
         true = batch.images[:10]

@@ -72,8 +72,5 @@ class Segment(Task):
         return masks.samples(*batch, self.spec.classes)
 
     def draw_scores(self, fetch: Callable[[Tensor], Batch], names: list[str]) -> dict[str, Figure]:
-        def predict(images: Tensor) -> Tensor:
-            return self.infer(images.to(self.device)).max(1).indices.cpu()
-
         classes = self.output_names(self.tally.scores["counts"])
-        return masks.draw_all(self.tally.scores, classes, fetch, names, predict)
+        return masks.draw_all(self.tally.scores, classes, fetch, names, self)

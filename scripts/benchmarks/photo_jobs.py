@@ -54,11 +54,32 @@ def avx2(data, peers):
         )
 
 
-def finetune(data, peers):
-    for column in ("predominant_stress", "severity"):
-        our = cold("photos_finetune", inputs.coffee_folders(data / "coffee", column))
-        row(f"`photos_finetune` on coffee {column.split('_')[-1]}", our)
-    row("`photos_finetune` on TrashNet", cold("photos_finetune", data / "trashnet"))
+def ladder(data, peers):
+    """The steps of docs/competition.md. Each row is the time that its step adds."""
+    stress = inputs.coffee_folders(data / "coffee", "predominant_stress")
+    for name, root in (("coffee stress", stress), ("TrashNet", data / "trashnet")):
+        runs = [f"runs/{recipe}-{root.name}/version_0" for recipe in ("frozen", "tuned")]
+        row(f"{name}: `photos`", cold("photos", root, f"--name frozen-{root.name}"))
+        row(f"{name}: `photos` with `--tta`", ours("test --tta true"))
+        row(
+            f"{name}: `photos_finetune`", cold("photos_finetune", root, f"--name tuned-{root.name}")
+        )
+        row(f"{name}: `photos_finetune` with `--tta`", ours("test --tta true"))
+        row(f"{name}: both, averaged", ours("test --ckpt_path", *runs))
+
+
+def severity(data, peers):
+    folders = inputs.coffee_folders(data / "coffee", "severity")
+    row("coffee severity: `photos_finetune`", cold("photos_finetune", folders))
+
+
+def cifar10(data, peers):
+    before = "--data.augment.grow [] --net.activation relu --data.val_fraction 0.05"
+    fits = []
+    for flags in ("", before):
+        fits.append(ours(f"fit --config cifar10 {flags} --data.root", data))
+        fits[-1].output += ours("test").output
+    row("`cifar10`", fits[0], "the recipe of 0.1.0", fits[1])
 
 
 def fastai(data, peers):
@@ -166,4 +187,5 @@ def copies(data, peers):
         )
 
 
-JOBS = [photos, avx2, finetune, fastai, targets, segment, pixels, ten_times, audit, copies]
+JOBS = [photos, avx2, ladder, severity, fastai, cifar10, targets, segment, pixels, ten_times]
+JOBS += [audit, copies]
