@@ -10,6 +10,8 @@ from PIL import Image
 from sklearn import metrics as sk
 from tasks import TRUTH, lines, make_task
 
+from project import load
+
 OWN = {
     "class": {"class_path": "torchmetrics.classification.MulticlassHammingDistance"},
     "classes": {"class_path": "torchmetrics.classification.MultilabelHammingDistance"},
@@ -45,7 +47,8 @@ def expected(kind):
         mae, rmse = sk.mean_absolute_error(true, said), sk.root_mean_squared_error(true, said)
         return {"mae": mae, "rmse": rmse, "r2": sk.r2_score(true, said), "own": mae}
     names = [name for name in header[2:] if name != "expected"]
-    chances = np.array([row[-len(names) :] for row in rows], float)
+    exact = load("runs/photos/version_0").predict("test")  # rounding would make ties
+    chances = np.array([list(each.probabilities.values()) for each in exact])
     true = np.array([[name in answer.split() for name in names] for (answer,) in answers])
     said = np.array([[name in row[1].split("|") for name in names] for row in rows])
     figures = {

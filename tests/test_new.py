@@ -57,7 +57,7 @@ def test_a_copy_has_one_family_of_recipes_and_what_it_imports():
 
 
 @pytest.mark.parametrize(
-    "recipe", ["digits", "photos_finetune", "mnist_mlp", "colorize", "starter"]
+    "recipe", ["digits", "photos", "segment", "pixels", "colorize", "starter"]
 )
 def test_a_copy_passes_its_own_test(recipe):
     run_cli(f"new birds --config {recipe}")

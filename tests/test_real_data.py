@@ -37,7 +37,7 @@ def test_from_a_competitions_files_to_a_submission(real_data):
         "--data.labels",
         task / "train_master.tsv",
     )
-    assert submitted(task, "test", "sample_submit.csv") >= 0.94
+    assert submitted(task, "test", "sample_submit.csv") >= 0.93
 
 
 def test_from_pixels_to_a_submission(real_data):

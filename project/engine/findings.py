@@ -16,7 +16,7 @@ from project.files.splits import deal
 FOLDS = 4
 MOST_BELIEF, LEAST_ODDS = 0.08, 5  # in the given class; for another class against it
 MOST_ERRORS = 5  # times the usual error of a number
-MOST_DISTANCE = 6  # from the usual distance to the neighbours, in units of its spread
+MOST_DISTANCE = 5  # from the usual distance to the neighbours, in units of its spread
 LEAST_AUROC = 0.7
 
 

@@ -49,7 +49,8 @@ def draw_all(
     right, said, total = scores["counts"].unbind(1)  # each [images, classes]
     union = said + total - right
     figures = {"per_class": bars.shares(right.sum(0), union.sum(0), classes, "IoU")}
-    each = (right / union).nanmean(1)
+    slack = total.sum(1, keepdim=True) / 1000  # or a few stray pixels would make a mask the worst
+    each = ((right + slack) / (union + slack)).mean(1)
     worst = each.argsort(stable=True)[:6]
     images, true = fetch(scores["id"][worst])
     if images.ndim == 4:
@@ -57,8 +58,10 @@ def draw_all(
             said = task.infer(images.to(task.device)).max(1).indices.cpu()
         views = [overlaid(images, masks) for masks in (0 * true, true, said)]
         names = [Path(files[row]).name if files else "" for row in scores["id"][worst]]
-        pairs = zip(names, each[worst].tolist(), strict=True)
-        captions = [x for name, iou in pairs for x in (name, "true", f"predicted, IoU {iou:.2f}")]
+        pairs = zip(names, (1 - right.sum(1) / total.sum(1))[worst].tolist(), strict=True)
+        captions = [
+            text for name, x in pairs for text in (name, "true", f"predicted: {x:.1%} wrong")
+        ]
         title = f"The {len(worst)} worst of {len(each):,} masks"
         sheet = grids.captioned(torch.stack(views, 1).flatten(0, 1), captions, title, columns=3)
         figures["mistakes"] = with_legend(sheet, classes)

@@ -29,7 +29,7 @@ def test_it_trains_and_predicts(tmp_path, monkeypatch):
             mask = Image.open(path).convert("L")
             mask.save(path.with_name(f"{path.stem}_mask.png"))
     else:
-        flags = f"--data Photos {flags}"
+        flags = "--data Photos " + flags
     main(["fit", *flags.split()])
 
     run = Path("runs/quick/version_0")
