@@ -136,6 +136,8 @@ def fit(
         saved = runs.open_run(Path(resume), to_resume=True)[0] if resume else None
         data, data_settings = given.training_data(net, train, val, sizes, saved)
         layer, spec = given.model_settings(net, data)
+        if saved and isinstance(net, str):  # as the run had them, whatever the recipe says now
+            layer = {"net": {"init_args": {"backbone": net}}, "model": {"init_args": {}}}
         if optimizer and layer["model"]:  # the caller's rate stays as they set it
             layer["model"]["init_args"]["schedule"], layer["optimizer"] = "constant", None
         layer |= {"data": data_settings, "trainer": trainer, "name": name, "save": save, **options}

@@ -18,7 +18,7 @@ from helpers import (
 )
 from sklearn.linear_model import LogisticRegression
 
-from project import load
+from project import fit, load
 from project.data.augment import Augment
 from project.data.targets import Classes
 from project.engine import int8
@@ -162,3 +162,10 @@ def test_mixing_and_averaged_weights_train():
     name = "net.head.weight"
     assert not torch.equal(saved["state_dict"][name], saved["current_model_state"][name])
     assert saved["history"]["rows"][-1]["val/acc"] > 0.2
+
+
+def test_python_resumes_a_run_as_it_was_made_and_not_as_the_recipe_is_now():
+    make_classes("pics", {"red": 8, "blue": 8})
+    run_cli(f"fit {TINY} --data.root pics --net.depths 0 --net.solve false --model Probe")
+    run = fit("test_resnet", "pics", resume=RUN, epochs=3, pictures=False)
+    assert run.history["epoch"] == [1, 2, 3]

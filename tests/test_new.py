@@ -56,9 +56,7 @@ def test_a_copy_has_one_family_of_recipes_and_what_it_imports():
     assert "competition" not in names("numerals/docs", "*.md")
 
 
-@pytest.mark.parametrize(
-    "recipe", ["digits", "photos", "segment", "pixels", "colorize", "starter"]
-)
+@pytest.mark.parametrize("recipe", ["digits", "photos", "segment", "pixels", "colorize", "starter"])
 def test_a_copy_passes_its_own_test(recipe):
     run_cli(f"new birds --config {recipe}")
     assert "1 passed" in call(sys.executable, "-m", "pytest", cwd="birds")
