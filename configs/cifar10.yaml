@@ -1,4 +1,4 @@
-# 87.7% on the CIFAR-10 test set, after 52 s of training on two CPU cores.
+# 87.2% on the CIFAR-10 test set, after a fit of 51 s on two CPU cores.
 seed_everything: 0
 data:
   class_path: project.data.public.CIFAR10

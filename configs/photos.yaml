@@ -1,4 +1,4 @@
-# 93.3% on TrashNet, in 58 s on two CPU cores, nearly all of it computing features once.
+# 94.5% on TrashNet, in 54 s on two CPU cores with the test; most of it is computing features once.
 # A new head on a frozen DINOv2. Add --data.root FOLDER.
 seed_everything: 0
 data:

@@ -77,18 +77,16 @@ def training_data(net: Any, train: Any, val: Any, sizes: dict, saved: Saved | No
         size = saved.content["spec"]["file_size"]
         sizes = {"batch_size": stored["init_args"]["batch_size"]} | sizes
         sizes = (
-            {"image_size": size if isinstance(size, int) else size_text(size)} if size else {}
+            {"image_size": size_text(size) if isinstance(size, list) else size} if size else {}
         ) | sizes
     if isinstance(train, str | Path):
         require(val is None or isinstance(val, str | Path), "If train is a folder, so must val be.")
         settings = {"root": train, "val_root": val, "val_fraction": 0.2} | sizes
-        kind: Any = Photos
-        if sizes.get("masks") or sizes.get("target") == "mask":
-            kind, settings = MaskedPhotos, read_recipe("segment")["data"]["init_args"] | settings
-            return kind(**settings | {"augment": Augment(**settings["augment"])}), named(
-                kind, **settings
-            )
-        return kind(**settings), named(kind, **settings)
+        if not (sizes.get("masks") or sizes.get("target") == "mask"):
+            return Photos(**settings), named(Photos, **settings)
+        settings = read_recipe("segment")["data"]["init_args"] | settings
+        masked = MaskedPhotos(**settings | {"augment": Augment(**settings["augment"])})
+        return masked, named(MaskedPhotos, **settings)
     others = ", ".join(sizes.keys() - {"batch_size", "image_size"})
     require(not others, f"Only a folder takes {others}.")
     if isinstance(train, Dataset) and not (is_own(net) or isinstance(val, DataLoader)):

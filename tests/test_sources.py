@@ -138,7 +138,7 @@ def test_predictions_name_the_archive_and_never_replace_it(photos_run):
     shutil.make_archive("new", "zip", "pics/red")
     run_cli("predict --input new.zip --output out.csv")
     assert table("out.csv")[1][:2] == [str(Path("new.zip/0.png")), "red"]
-    assert "would be overwritten" in refusal("predict --input new.zip --output new.zip")
+    assert "would be overwritten" in refusal("predict --input new.zip/0.png --output new.zip")
 
 
 def test_broken_archives_are_named_and_nothing_is_written(tmp_path):
@@ -259,3 +259,10 @@ def test_the_forms_of_a_table_of_pixels():
             Pixels(Path("t.csv")).read("train")
     lines("t.csv", [f"0,{cells(grey[:8])}", f"1,{cells(grey[:8])}"])
     assert np.array_equal(Pixels(Path("t.csv"), "8x10").found["train"].source[0], grey[:8])
+
+
+@pytest.mark.parametrize("folder", ["set", "set/train"])
+def test_class_folders_win_over_a_table_that_lies_beside_them(folder):
+    make_classes(folder, {"red": 2, "blue": 1})
+    lines("set/metadata.csv", ["file,camera", "red/0.png,a", "blue/0.png,b"])
+    assert counts("set") == {"train": {"blue": 1, "red": 2}}

@@ -49,16 +49,13 @@ def on_folder(job: Job, folder: Path, labels: Path | None = None) -> Job:
     else:
         pattern = None if labels else settings.get("data.label_pattern")
         data = Photos(folder, labels=labels, label_pattern=pattern, transform=transform, **shared)
-    if isinstance(job.data, Labelled) and (
-        isinstance(data, Pixels) or (labels and not shared.get("masks"))
-    ):
+    has_table = isinstance(data, Pixels) or (labels and not shared.get("masks"))
+    if isinstance(job.data, Labelled) and has_table:
         data.reading = replace(job.data.reading, is_for_testing=True)
     data.spec = job.spec
     if "val" not in data.found and not data.has("test") and not has_train_folder(folder):
         data.loaded["test"] = data.images("train")  # no splits, so all of it is the test set
-    source = {"input": str(folder.resolve())} | (
-        {"labels": str(labels.resolve())} if labels else {}
-    )
+    source = {k: str(v.resolve()) for k, v in (("input", folder), ("labels", labels)) if v}
     return replace(job, data=data, measured_on=job.measured_on | source)
 
 

@@ -7,16 +7,14 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-import torch
 from lightning import Callback
 from lightning.pytorch.callbacks import EMAWeightAveraging
 from lightning.pytorch.utilities.model_helpers import is_overridden
-from torch import Tensor, nn
+from torch import nn
 
 from project import PACKAGE
-from project.engine import fingerprints, hardware, runs
+from project.engine import hardware, runs
 from project.engine.checkpoints import Checkpoints, require_same_basis
-from project.engine.features import has_frozen_body
 from project.engine.folder import RunFolder, RunLogger
 from project.engine.history import History
 from project.engine.job import Job
@@ -25,10 +23,9 @@ from project.engine.position import Position
 from project.engine.progress import Progress
 from project.engine.protocols import ImageSource
 from project.engine.ranking import Ranking
-from project.engine.recipes import flattened
-from project.engine.saved import is_run_checkpoint, read_file
 from project.engine.stopping import EarlyStop, Interruptions
 from project.engine.trainer import make_trainer
+from project.engine.warm_start import learnt, require_unseen_validation
 from project.errors import require
 
 
@@ -107,35 +104,6 @@ def check_settings(job: Job) -> None:
         kinds = {each.get("class_path", "").rpartition(".")[2] for each in both}
         require(len(kinds) == 1, f"A resume cannot change the {part}.")
     require_same_basis(job, job.fingerprint())
-
-
-def learnt_before(job: Job) -> Tensor:
-    """The images that shaped the weights which this job starts from."""
-    content: Any = job.saved.content if job.saved else {}
-    if not content and (named := flattened(job.config).get("net.weights")):
-        path = Path(named) / "checkpoints" / "best.ckpt" if Path(named).is_dir() else Path(named)
-        content = read_file(path) if path.suffix == ".ckpt" else {}
-    known = content["data"].get("learnt") if is_run_checkpoint(content) else None
-    return torch.empty(0, dtype=torch.long) if known is None else known
-
-
-def learnt(job: Job) -> Tensor:
-    is_trained = isinstance(job.data, ImageSource) and not has_frozen_body(job.task)
-    new = fingerprints.briefly(job.data.images("train") if is_trained else None)
-    return torch.cat([learnt_before(job), new]).unique()
-
-
-def require_unseen_validation(job: Job) -> None:
-    if isinstance(job.data, ImageSource) and job.data.has("val"):
-        held = [job.data.images("val"), job.data.loaded.get("fold")]  # type: ignore[attr-defined]
-        seen = sum(
-            torch.isin(fingerprints.briefly(each), learnt_before(job)).sum() for each in held
-        )
-        require(
-            not seen,
-            f"The run in --net.weights has trained on {seen} of these validation images. Keep its "
-            "split, give a validation set that it has not seen, or set --data.val_fraction 0.",
-        )
 
 
 def description(job: Job) -> dict[str, Any]:

@@ -3,6 +3,8 @@
 import contextlib
 import hashlib
 import sys
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -19,17 +21,14 @@ def timm_model(name: str, pretrained: bool, **for_transformers: Any) -> Any:
     known = ":" in name or timm.is_model(name)
     require(known, f"timm has no model called {name}. timm.list_models() gives the names.")
     try:
-        body: Any = None
-        for count in range(len(for_transformers), -1, -1):  # only some are built for one size
-            options = dict(list(for_transformers.items())[:count])
-            with contextlib.suppress(*[TypeError] * bool(count)):
-                body = body or timm.create_model(name, pretrained, num_classes=0, **options)
+        body = created(
+            partial(timm.create_model, name, pretrained, num_classes=0), for_transformers
+        )
     except Exception as error:
         raise UserError(
             f"Cannot get {name}: {first_line(error)[:160]}\nWithout a network, fetch "
             f"https://huggingface.co/timm/{name}'s model.safetensors, and pass --net.weights FILE."
         ) from error
-    assert body
     if torch.cpu._is_avx512_bf16_supported() and not (
         torch.cpu._is_amx_tile_supported() or torch.cuda.is_available()
     ):
@@ -37,6 +36,14 @@ def timm_model(name: str, pretrained: bool, **for_transformers: Any) -> Any:
             if hasattr(module, "fused_attn"):
                 module.fused_attn = False
     return body
+
+
+def created(create: Callable, options: dict[str, Any]) -> Any:
+    """With as many of the options, from the first, as this model takes."""
+    for count in range(len(options), 0, -1):
+        with contextlib.suppress(TypeError):
+            return create(**dict(list(options.items())[:count]))
+    return create()
 
 
 def timm_body(name: str, image_size: Size, pretrained: bool, weights: Path | None) -> tuple:

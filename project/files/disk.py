@@ -19,6 +19,7 @@ from project.console import say
 from project.errors import UserError, require_none
 
 NEVER_OUTPUT = {".py", ".ipynb", ".yaml", ".yml", ".ckpt", ".pt", ".pth", ".safetensors"}
+NEVER_OUTPUT |= {".zip", ".parquet"}  # which may hold what is read
 SOFTWARE = 0x0131  # the EXIF tag that marks the pictures which predict has written
 
 

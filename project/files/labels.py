@@ -74,8 +74,12 @@ def tables_beside_images(root: Path) -> dict[Path, Path]:
     for folders in ([root], [each for each in subfolders(root) if split_in(each.name)]):
         tables = {folder / name: folder for folder in folders for name in BESIDE_IMAGES}
         tables = {path: folder for path, folder in tables.items() if path.is_file()}
-        inner = [each for folder in tables.values() for each in subfolders(folder)]
-        if tables and sum(not split_in(each.name) for each in inner) <= len(tables):
+        homes = [
+            *tables.values(),
+            *(x for top in tables.values() for x in subfolders(top) if split_in(x.name)),
+        ]
+        counts = [sum(not split_in(each.name) for each in subfolders(home)) for home in homes]
+        if tables and max(counts) <= 1:
             return tables
     return {}
 

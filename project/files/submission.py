@@ -83,17 +83,10 @@ class Submission:
         self.numbers |= {name: number for number, name in enumerate(own_names, 1)}
         self.numbers |= {"mask": 1} if len(spec.classes) == 2 else {}
         asked = {class_of(table, row, self.class_column) for row in table.rows}
-        if (
-            (column := self.class_column) is not None
-            and len(asked) == 1
-            and asked - set(self.numbers)
-        ):
-            rows = [
-                [*x.raw[:column], name, *x.raw[column + 1 :]]
-                for x in table.rows
-                for name in own_names
-            ]
-            table.rows = [Row(0, cells) for cells in rows]  # a placeholder stands for every class
+        column, is_placeholder = self.class_column, len(asked) == 1 and asked - set(self.numbers)
+        if column is not None and is_placeholder:  # which stands for every class
+            ends = [(row.raw[:column], row.raw[column + 1 :]) for row in table.rows]
+            table.rows = [Row(0, [*a, name, *b]) for a, b in ends for name in own_names]
             self.images = [image for image in self.images for _ in own_names]
             return
         message = f"Each row of {table.path} must name one of the classes {', '.join(own_names)}."

@@ -1,0 +1,43 @@
+"""Which images a backbone has learnt from, so that a later run never validates on them."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from project.engine import fingerprints
+from project.engine.features import has_frozen_body
+from project.engine.job import Job
+from project.engine.protocols import ImageSource
+from project.engine.recipes import flattened
+from project.engine.saved import is_run_checkpoint, read_file
+from project.errors import require
+
+
+def learnt_before(job: Job) -> Tensor:
+    """The images that shaped the weights which this job starts from."""
+    content: Any = job.saved.content if job.saved else {}
+    if not content and (named := flattened(job.config).get("net.weights")):
+        path = Path(named) / "checkpoints" / "best.ckpt" if Path(named).is_dir() else Path(named)
+        content = read_file(path) if path.suffix == ".ckpt" else {}
+    known = content["data"].get("learnt") if is_run_checkpoint(content) else None
+    return torch.empty(0, dtype=torch.long) if known is None else known
+
+
+def learnt(job: Job) -> Tensor:
+    is_trained = isinstance(job.data, ImageSource) and not has_frozen_body(job.task)
+    new = fingerprints.briefly(job.data.images("train") if is_trained else None)
+    return torch.cat([learnt_before(job), new]).unique()
+
+
+def require_unseen_validation(job: Job) -> None:
+    if isinstance(job.data, ImageSource) and job.data.has("val"):
+        held = [job.data.images("val"), job.data.loaded.get("fold")]  # type: ignore[attr-defined]
+        numbers = torch.cat([fingerprints.briefly(each) for each in held])
+        seen = int(torch.isin(numbers, learnt_before(job)).sum())
+        require(
+            not seen,
+            f"The run in --net.weights has trained on {seen} of these validation images. Keep its "
+            "split, give a validation set that it has not seen, or set --data.val_fraction 0.",
+        )
