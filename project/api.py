@@ -181,10 +181,11 @@ def load(
     with quiet_libraries():
         checkpoints = runs.open_run(Path(run))
         require(net is None or len(checkpoints) == 1, "A net takes the weights of only one fold.")
-        replaced = (
-            ["net", "model"] if isinstance(net, LightningModule) else ["net"]
-        )  # so not imported
-        layer = dict.fromkeys(replaced if net is not None else []) | {"seed_everything": False}
+        layer: dict[str, Any] = {"seed_everything": False}
+        if net is not None:  # the class that it replaces is then not imported
+            layer |= dict.fromkeys(
+                ["net", "model"] if isinstance(net, LightningModule) else ["net"]
+            )
         jobs = [Experiment([layer], saved=saved).job(net) for saved in checkpoints]
     for job in jobs:
         given.use_criterion(job, criterion)
@@ -216,8 +217,8 @@ def audit(
     with quiet_libraries():
         data = given.training_data(None, data, None, options, None)[0]
         net = {"backbone": backbone} if backbone else {}
-        places = (Path(each) if each else None for each in (test, output))
-        return audit_of(data, net, next(places), next(places), Path("runs"))
+        test_folder, place = (Path(each) if each else None for each in (test, output))
+        return audit_of(data, net, test_folder, place, Path("runs"))
 
 
 def as_columns(rows: list[dict[str, float]]) -> dict[str, list[float]]:

@@ -1,5 +1,6 @@
 """Turning the objects that a Python caller gives into data and settings."""
 
+import inspect
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
@@ -32,25 +33,8 @@ from project.files.decode import size_text
 from project.tasks.classify import Classify
 from project.tasks.task import Task
 
-DATA_OPTIONS = [
-    "batch_size",
-    "image_size",
-    "labels",
-    "label_column",
-    "label_names",
-    "label_pattern",
-]
-DATA_OPTIONS += [
-    "group_column",
-    "fold_column",
-    "id_column",
-    "encoding",
-    "target",
-    "masks",
-    "run_order",
-    "exclude",
-    "group_copies",
-]
+ARGUMENTS = (inspect.signature(kind).parameters for kind in (Labelled, Photos, MaskedPhotos))
+DATA_OPTIONS = {"batch_size", "encoding"}.union(*ARGUMENTS) - {"root", "val_root", "kwargs"}
 
 
 def named(kind: type, **arguments: Any) -> dict[str, Any]:
@@ -69,24 +53,11 @@ def training_data(net: Any, train: Any, val: Any, sizes: dict, saved: Saved | No
         if isinstance(train, ImageData):
             return train, named(Datasets, batch_size=train.batch_size)
         return train, None
-    if (
-        saved
-        and (stored := saved.content["config"].get("data"))
-        and not isinstance(train, DataLoader)
-    ):
-        size = saved.content["spec"]["file_size"]
-        sizes = {"batch_size": stored["init_args"]["batch_size"]} | sizes
-        sizes = (
-            {"image_size": size_text(size) if isinstance(size, list) else size} if size else {}
-        ) | sizes
+    if saved and not isinstance(train, DataLoader):
+        sizes = stored_sizes(saved) | sizes
     if isinstance(train, str | Path):
         require(val is None or isinstance(val, str | Path), "If train is a folder, so must val be.")
-        settings = {"root": train, "val_root": val, "val_fraction": 0.2} | sizes
-        if not (sizes.get("masks") or sizes.get("target") == "mask"):
-            return Photos(**settings), named(Photos, **settings)
-        settings = read_recipe("segment")["data"]["init_args"] | settings
-        masked = MaskedPhotos(**settings | {"augment": Augment(**settings["augment"])})
-        return masked, named(MaskedPhotos, **settings)
+        return from_folder({"root": train, "val_root": val, "val_fraction": 0.2} | sizes)
     others = ", ".join(sizes.keys() - {"batch_size", "image_size"})
     require(not others, f"Only a folder takes {others}.")
     if isinstance(train, Dataset) and not (is_own(net) or isinstance(val, DataLoader)):
@@ -96,6 +67,23 @@ def training_data(net: Any, train: Any, val: Any, sizes: dict, saved: Saved | No
     size = sizes.pop("batch_size", 64) if isinstance(train, Dataset) else 64
     require(not sizes, "A DataLoader has its own batch size and image size.")
     return Loaders(train=as_loader(train, size, shuffle=True), val=as_loader(val, size)), None
+
+
+def stored_sizes(saved: Saved) -> dict[str, Any]:
+    if not (stored := saved.content["config"].get("data")):
+        return {}
+    sizes = {"batch_size": stored["init_args"]["batch_size"]}
+    if size := saved.content["spec"]["file_size"]:
+        sizes["image_size"] = size_text(size) if isinstance(size, list) else size
+    return sizes
+
+
+def from_folder(settings: dict[str, Any]) -> tuple[Photos, dict[str, Any]]:
+    if not (settings.get("masks") or settings.get("target") == "mask"):
+        return Photos(**settings), named(Photos, **settings)
+    settings = read_recipe("segment")["data"]["init_args"] | settings
+    masked = MaskedPhotos(**settings | {"augment": Augment(**settings["augment"])})
+    return masked, named(MaskedPhotos, **settings)
 
 
 def on_test_data(job: Job, given: Any) -> Job:
@@ -149,9 +137,7 @@ def model_settings(net: Any, data: Any) -> tuple[dict[str, Any], Spec | None]:
 
 def use_criterion(job: Job, criterion: Callable | None) -> None:
     if criterion is not None:
-        require(
-            not is_own(job.task), "A LightningModule has its own loss, so it takes no criterion."
-        )
+        require(not is_own(job.task), "A LightningModule has its own loss, and takes no criterion.")
         del job.task.criterion  # a function cannot be assigned over a module
         job.task.criterion, job.own_criterion = criterion, True
 
@@ -159,9 +145,8 @@ def use_criterion(job: Job, criterion: Callable | None) -> None:
 def use_metrics(job: Job, metrics: dict[str, Metric] | None) -> None:
     if metrics is not None:
         require(not is_own(job.task), "A LightningModule logs its own metrics.")
-        is_named = isinstance(metrics, dict) and all(
-            isinstance(m, Metric) for m in metrics.values()
-        )
+        values = metrics.values() if isinstance(metrics, dict) else [None]
+        is_named = all(isinstance(each, Metric) for each in values)
         require(is_named, "metrics is a dict of names and torchmetrics Metrics.")
         job.task.tally.metrics |= metrics
 
@@ -177,9 +162,8 @@ def use_optimizer(task: Any, optimizer: Any, lr_scheduler: Any) -> None:
         require(held & set(task.parameters()), "This optimizer belongs to another net.")
         optimizer = lambda parameters: made  # noqa: E731
     usage = f"As in {PACKAGE.name}.fit(net, train, optimizer=optimizer, lr_scheduler=scheduler)."
-    require(
-        callable(optimizer or id) and callable(lr_scheduler or id), f"Pass one of each. {usage}"
-    )
+    are_makers = all(callable(each) for each in (optimizer, lr_scheduler) if each)
+    require(are_makers, f"Pass one of each. {usage}")
     if type(task).configure_optimizers is Task.configure_optimizers:
         task.optimizer = optimizer or task.optimizer
         task.lr_scheduler = lr_scheduler or task.lr_scheduler

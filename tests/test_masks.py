@@ -16,6 +16,7 @@ from project.data.targets import Masks
 from project.errors import UserError
 from project.files import masks, runlengths
 from project.nets.segmenter import Segmenter
+from project.reports import masks as report
 
 FIT = f"fit {SEGMENT} --pictures false --data.root"
 PALETTE = [0, 0, 0, 9, 9, 9, 128, 0, 0, 0, 128, 0]
@@ -251,3 +252,33 @@ def test_images_without_run_lengths_can_be_empty_and_two_ways_of_marking_are_ref
     for n in range(4):
         save((scene(n)[1] > 0) * [1, 255][n % 2], f"train/masks/{n}_mask.png")
     assert "marks with 1" in refusal(f"{FIT} train")
+
+
+def test_predicted_masks_never_land_among_the_training_images():
+    make_task("mask", 8)
+    run_cli(f"{FIT} train --trainer.max_epochs 1")
+    assert "taken for your images" in refusal("predict --input test --output train/predicted")
+    assert not Path("train/predicted").exists()
+
+
+def test_a_crossval_shows_each_worst_mask_as_its_own_fold_predicted_it(monkeypatch):
+    drawn, draw_all = [], report.draw_all
+
+    def spy(scores, classes, labels, show, files):
+        shown = {}
+        figures = draw_all(scores, classes, labels, lambda n: shown.setdefault(n, show(n)), files)
+        drawn.append(shown)
+        return figures
+
+    monkeypatch.setattr(report, "draw_all", spy)
+    run_cli(f"crossval {make_task('mask', 24)} --folds 2 --trainer.max_epochs 1")
+    first, second, pooled = drawn
+    assert len(pooled) == 6
+    assert all(pooled[n][2].equal((first | second)[n][2]) for n in pooled)
+    assert Path("runs/segment/crossval_0/report/mistakes.png").exists()
+
+
+def test_colour_masks_are_drawn_in_their_own_colours():
+    photo, mask = torch.zeros(1, 3, 1, 2), torch.tensor([[[0, 1]]])
+    tinted = report.overlaid(photo, mask, ["#000000", "#00ff00"])[0, :, 0].T
+    assert (tinted > 0).tolist() == [[False] * 3, [False, True, False]]

@@ -210,6 +210,12 @@ def test_images_inside_parquet_files():
         )
         parquet.write_table(content, f"set/data/{name}.parquet")
     assert counts("set") == {"train": {"blue": 2, "red": 1}, "val": {"blue": 0, "red": 1}}
+    run_cli(f"fit {TINY} --data.root set")
+    make_classes("new", {"red": 1, "blue": 1})
+    for example, expected in (("0", ["0", "1"]), ("blue", ["red", "blue"])):
+        lines("sample.csv", ["id,label", f"red/0.png,{example}", f"blue/0.png,{example}"])
+        run_cli("predict --input new --sample sample.csv --output out.csv")
+        assert [row[1] for row in table("out.csv")[1:]] == expected
     rows = [{"image_id": n, "image": file.getvalue(), "label": f"c{n}"} for n in (2, 0, 1)]
     parquet.write_table(pyarrow.Table.from_pylist(rows), "ids.parquet")
     found = Photos("ids.parquet", image_size=8).found["train"]

@@ -14,7 +14,12 @@ from torch.nn import functional as F
 from project import load
 from project.data.photos import Photos
 from project.data.pixels import Pixels
+from project.engine import solving
+from project.engine.nets import loss_of
+from project.engine.protocols import Batch
 from project.files import neighbours
+from project.nets.backbone import Backbone
+from project.tasks.regress import Regress
 
 CHANGES = {
     "again": lambda image: image,
@@ -178,3 +183,15 @@ def test_identical_rows_of_pixels_stay_together():
     data = Pixels(Path("train.csv"), val_fraction=0.3)
     train, val = ({row % 30 for row in data.images(x).ids.tolist()} for x in ("train", "val"))
     assert val and not train & val
+
+
+def test_copies_have_no_say_in_the_penalty_of_a_head():
+    """The targets are noise, so only a split between copies would favour a weak penalty."""
+    task = Regress(Backbone(1, 32, "test_resnet", pretrained=False, frozen=True))
+    features, targets = torch.randn(40, task.net.head.in_features), torch.randn(40, 1)
+    batch = Batch(features.repeat_interleave(3, 0), targets.repeat_interleave(3, 0))
+    together, apart = (
+        solving.best_penalty(task, [solving.Part(batch, torch.arange(120) // size)], loss_of)
+        for size in (3, 1)
+    )
+    assert together >= 150 and apart == 2

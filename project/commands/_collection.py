@@ -110,12 +110,11 @@ class Collection:
         for part in self.parts:
             inside = ((positions >= start) & (positions < start + len(part.images))).nonzero()[:, 0]
             ids, source = part.images.ids[positions[inside] - start], part.images.source
-            if len(ids):
-                is_stored = isinstance(source, Cached)
-                found.append(
-                    source.batch(ids, 0) if is_stored else part.data.fetch(part.key, ids)[0]
-                )
-                order.append(inside)
+            if len(ids) and isinstance(source, Cached):
+                found.append(source.batch(ids, 0))
+            elif len(ids):
+                found.append(part.data.fetch(part.key, ids).images)
+            order.append(inside)
             start += len(part.images)
         return torch.cat(found)[torch.cat(order).argsort()]
 

@@ -44,13 +44,16 @@ def read_by(jobs: Sequence[Job]) -> Iterator[Path]:
         if not job.saved:
             continue
         stored = flattened(job.saved.content["config"])
-        named = [
-            Path(v) for v in (*stored.values(), *flattened(job.config).values()) if type(v) is str
-        ]
+        settings = (*stored.values(), *flattened(job.config).values())
+        named = [Path(value) for value in settings if type(value) is str]
         run = job.saved.run or job.saved.path
         yield from (*named, job.saved.path, *run.glob("checkpoints/*"))
         yield from (run / name for name in ("config.yaml", "metrics.csv", "results.json"))
         yield from (run.parent / name for name in ("oof.csv", "settings.txt", "results.json"))
+
+
+def paths_of(data: Any) -> list[Path]:
+    return [value for value in vars(data).values() if isinstance(value, Path)]
 
 
 def as_image_task(job: Job, own_step: bool = False) -> Job:
@@ -174,9 +177,8 @@ def predictions(jobs: Sequence[Job], sources: Any) -> Iterator[Any]:
     jobs, count = [on_files(job, sources, decoded) for job in jobs], len(sources)
     # An output as large as its image must not pile up for a whole test set.
     values = math.prod([max(1, len(first.spec.classes)), *first.spec.shape[1:]])
-    for rows in torch.arange(count).split(
-        2**28 // values + 1 if first.spec.target == "mask" else count
-    ):
+    at_once = 2**28 // values + 1 if first.spec.target == "mask" else count
+    for rows in torch.arange(count).split(at_once):
         for job in jobs:
             job.data.loaded["predict"] = job.data.images("predict").only(rows)
         outputs = [outputs_of(job) for job in jobs]
@@ -195,6 +197,5 @@ def mean_of(outputs: list[Tensor]) -> Tensor:
 
 
 def original(source: Any, white: int) -> Image.Image:
-    return open_image(
-        row_to_image(source) if isinstance(source, np.ndarray) else source, white=white
-    )
+    source = row_to_image(source) if isinstance(source, np.ndarray) else source
+    return open_image(source, white=white)

@@ -48,16 +48,13 @@ def ensemble_scores(jobs: list[Job], split: str) -> Scores:
     """The scores of what predict would submit: the first task judges the mean of all outputs."""
     require(all(isinstance(job.data, ImageData) for job in jobs), "It needs an ImageData.")
     jobs = [as_image_task(job, own_step=True) for job in jobs]
-    bases = {
-        (listing(job.data.images(split)), *job.task.spec.labels, job.task.monitor) for job in jobs
-    }
+    bases = {(listing(x.data.images(split)), *x.task.spec.labels, x.task.monitor) for x in jobs}
     require(len(bases) == 1, f"The models differ in their {split} images, classes or tasks.")
     outputs = [outputs_on(job, split) for job in jobs]
     task: Any = copy.copy(jobs[0].task.cpu().joined([job.task for job in jobs]))
     task.tta, data, parts = False, jobs[0].data, []
-    for rows in torch.arange(len(outputs[0])).split(
-        max(1, min(64, 2**22 // outputs[0][0].numel()))
-    ):
+    at_once = max(1, min(64, 2**22 // outputs[0][0].numel()))
+    for rows in torch.arange(len(outputs[0])).split(at_once):
         mean = mean_of([each[rows] for each in outputs])
         given = task.uninfer(mean)
         task.forward = lambda images, given=given: given

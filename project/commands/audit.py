@@ -9,12 +9,13 @@ import torch
 from project.commands import _checks as checks
 from project.commands._checks import Finding, Found
 from project.commands._collection import Collection
+from project.commands._inference import paths_of
 from project.console import say, say_table, short
 from project.data.module import ImageData
 from project.engine import findings, runs
 from project.engine.experiment import Experiment
 from project.errors import require
-from project.files.disk import require_writable, write
+from project.files.disk import require_outside, require_writable, write
 from project.files.splits import join_groups
 from project.reports import sheets, style
 from project.reports.tables import inert, write_csv
@@ -38,7 +39,7 @@ def audit(experiment: Experiment, input: Path | None = None, output: Path | None
         input: Test images without labels, to check against the training images too.
         output: The folder for audit.csv and the contact sheets. Left out, runs/audit/version_N.
     """
-    data, settings = experiment.data(), experiment.config.get("net.init_args")
+    data, settings = experiment.build("data"), experiment.config.get("net.init_args")
     root = Path(experiment.config["trainer.default_root_dir"] or "runs")
     return audit_of(data, vars(settings) if settings else {}, input, output, root)
 
@@ -48,7 +49,7 @@ def audit_of(
 ) -> Audit:
     require(isinstance(data, ImageData), "The audit needs the template's data, such as Photos.")
     if output:
-        check_output(output, [x for x in (*vars(data).values(), input) if isinstance(x, Path)])
+        check_output(output, [*paths_of(data), *filter(None, [input])])
     images = Collection(data, input)
     task, features = images.features(net)
     own = features[:, : task.net.own_width]
@@ -77,9 +78,7 @@ def audit_of(
 def check_output(output: Path, read: list[Path]) -> None:
     require(not output.is_file(), "--output is a folder.")
     require_writable([output / "audit.csv", *(output / f"{x}.png" for x in sheets.TITLES)], read)
-    for folder in read:
-        is_inside = output.resolve().is_relative_to(folder.resolve())
-        require(not is_inside, f"In {folder}, the sheets would be taken for your images.")
+    require_outside(output, read)
 
 
 def write_report(result: Audit, found: list[Found], images: Collection, least_alike: list) -> None:
@@ -98,10 +97,8 @@ def write_report(result: Audit, found: list[Found], images: Collection, least_al
 
 
 def say_summary(result: Audit, images: Collection) -> None:
-    counts, total = (
-        Counter(x.finding for x in result.findings),
-        len([*images.names, *images.broken]),
-    )
+    counts = Counter(each.finding for each in result.findings)
+    total = len(images.names) + len(images.broken)
     say_table([("images", total), *((kind, counts[kind]) for kind in KINDS)])
     if not images.has_labels:
         say("Labels were not checked: that takes classes, tags, grades or numbers.")

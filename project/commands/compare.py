@@ -93,11 +93,8 @@ def measured(path: Path, split: str) -> Entry:
         entry.remark = first_line(error)
         return entry
     images, task = jobs[0].data.images(split), jobs[0].task
-    truths = (
-        images.maps.digests
-        if images.maps
-        else images.targets.view(len(images.targets), -1).tolist()
-    )
+    truths = images.targets.view(len(images.targets), -1).tolist()
+    truths = images.maps.digests if images.maps else truths
     keys = [(images.digests[n] if images.digests else n, *truths[n]) for n in scores["id"].tolist()]
     order = sorted(range(len(keys)), key=keys.__getitem__)
     source = "" if images.digests else jobs[0].config["data"]["class_path"]
@@ -131,18 +128,17 @@ def brief(key: str, value: Any) -> str:
 
 def resampled(entries: list[Entry], split: str, name: str) -> Tensor:
     """[draws, runs]. Each draw takes the images, or their groups, alike for every run."""
-    ids, groups = entries[0].scores["id"], entries[0].jobs[0].data.images(split).groups
-    members = (ids if groups is None else groups[ids]).unique(return_inverse=True)[1]
+    groups = entries[0].jobs[0].data.images(split).groups_of(entries[0].scores["id"])
+    members = groups.unique(return_inverse=True)[1]
     generator, count = torch.Generator().manual_seed(0), int(members.max()) + 1
-    is_slow = "predicted" in entries[0].scores and name not in ("auroc", "map")  # to rank in vain
+    is_unranked = "predicted" in entries[0].scores and name not in ("auroc", "map")
+    skipped = {"chances"} if is_unranked else set()  # ranking them is slow, and would be in vain
     drawn = torch.zeros(DRAWS, len(entries))
     for draw in drawn:
         times = torch.randint(count, (count,), generator=generator).bincount(minlength=count)
         rows = torch.repeat_interleave(times[members])
         for place, each in enumerate(entries):
-            sample = {
-                k: v[rows] for k, v in each.scores.items() if not (is_slow and k == "chances")
-            }
+            sample = {k: v[rows] for k, v in each.scores.items() if k not in skipped}
             draw[place] = each.jobs[0].task.metrics(sample).get(name, torch.nan)
     return drawn
 

@@ -2,13 +2,12 @@
 
 import gc
 import statistics
-from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-import torch
 from lightning.pytorch.callbacks import EarlyStopping
 from PIL import Image
 
@@ -19,8 +18,8 @@ from project.engine import evaluation, fitting, runs
 from project.engine.experiment import Experiment
 from project.engine.job import Job
 from project.engine.layers import find
-from project.engine.protocols import Batch, ImageTask, Prediction
-from project.engine.tally import pooled
+from project.engine.protocols import ImageTask, Prediction
+from project.engine.tally import Scores, Tally, pooled
 from project.engine.trainer import require_one_process
 from project.errors import UserError, require
 from project.files.disk import write
@@ -28,6 +27,16 @@ from project.files.splits import fold_count
 from project.files.transforms import as_list
 from project.reports.tables import inert, prediction_rows, write_csv
 from project.tasks.task import Task
+
+
+@dataclass
+class Outcome:
+    """What is kept of a fold once its model is gone."""
+
+    figures: dict[str, float]
+    rows: list[tuple]  # each image's id, path, fold, truth and prediction
+    scores: Scores
+    shown: dict[int, Any]
 
 
 def crossval(experiment: Experiment, folds: int | None = None) -> None:
@@ -39,7 +48,7 @@ def crossval(experiment: Experiment, folds: int | None = None) -> None:
     data = find(experiment.config.get("data.class_path")) or object
     require(issubclass(data, ImageData), "crossval needs data that it can split: an ImageData.")
     if folds is None and experiment.config.get("data.init_args.fold_column"):
-        folds = fold_count(experiment.data().images("train"))
+        folds = fold_count(experiment.build("data").images("train"))
     folds = 5 if folds is None else folds
     require(folds > 1, "--folds must be 2 or more.")
     flags = [[f"--data.fold=[{fold},{folds}]", "--save=best"] for fold in range(folds)]
@@ -55,7 +64,7 @@ def crossval(experiment: Experiment, folds: int | None = None) -> None:
     # Nothing may be chosen on the images that a fold is scored on.
     flags = [[*each, "--data.nested=true" if is_nested else "--monitor=last"] for each in flags]
 
-    results, held_out, scores = [], [], []
+    outcomes = []
     for fold in range(folds):
         place = folder / f"fold_{fold}"
         is_done = (place / "finished").exists()
@@ -65,33 +74,18 @@ def crossval(experiment: Experiment, folds: int | None = None) -> None:
         if not is_done:
             train(experiment, flags[fold], place)
         job = experiment.variant(*flags[fold], saved=runs.open_run(place, not is_nested)[0]).job()
-        fitting.check_settings(job)
-        job.data.validate_on_fold()
-        figures = evaluation.measure(job, "val", [])[0]
-        results.append({name: value for name, value in figures.items() if name.count("/") < 2})
-        if isinstance(job.task, ImageTask):
-            scores.append(job.task.tally.scores)
-            if (
-                job.data.images("val").maps and job.options.pictures
-            ):  # only this model may draw them
-                evaluation.draw(job.task, *fetching(job), f"fold {fold}", [place / "report"])
-        held_out += predict_held_out(job, fold)
+        outcomes.append(outcome_of(job, fold, place))
 
+    results = [each.figures for each in outcomes]
     shared = [name for name in results[0] if all(name in each for each in results)]
     means = {name: statistics.mean(each[name] for each in results) for name in shared}
     spreads = {name: statistics.stdev(each[name] for each in results) for name in means}
     runs.write_results(folder, means | {f"{name}_std": spreads[name] for name in means})
-    if any(scores) and job.options.pictures:
-        job.task.tally.scores, (fetch, names) = pooled(scores), fetching(job)
-        fetch = (lambda ids: Batch(torch.empty(0), ids)) if job.data.images("val").maps else fetch
-        evaluation.draw(job.task, fetch, names, "out of fold", [folder / "report"])
-    rows = [row for _, *row in sorted(held_out)]
-    if isinstance(rows[0][-1], Prediction):
-        write_csv(folder / runs.OUT_OF_FOLD, prediction_rows(["path", "fold", "true"], rows))
-    else:  # its results are not for a table
-        write_csv(
-            folder / runs.OUT_OF_FOLD, [("path", "fold"), *((inert(r[0]), r[1]) for r in rows)]
-        )
+    if outcomes[0].scores and job.options.pictures:
+        job.task.tally.scores = pooled([each.scores for each in outcomes])
+        job.task.tally.shown = {row: x for each in outcomes for row, x in each.shown.items()}
+        draw(job, "out of fold", folder)
+    write_out_of_fold(folder / runs.OUT_OF_FOLD, [row for each in outcomes for row in each.rows])
 
     say()
     say_table([(f"{folds} folds", "mean", "std"), *((n, means[n], spreads[n]) for n in means)])
@@ -111,10 +105,6 @@ def chooses_by_validation(job: Job) -> bool:
     return bool(is_asked or stops or "Plateau" in scheduler or not is_plain)
 
 
-def fetching(job: Job) -> tuple[Callable, list[str]]:
-    return lambda ids: job.data.fetch("val", ids), job.data.file_names("val")
-
-
 def train(experiment: Experiment, flags: list[str], place: Path) -> None:
     started = (place / "checkpoints" / "last.ckpt").exists()
     saved = runs.open_run(place, to_resume=True)[0] if started else None
@@ -123,8 +113,23 @@ def train(experiment: Experiment, flags: list[str], place: Path) -> None:
     write(place / "finished", "")
 
 
-def predict_held_out(job: Job, fold: int) -> list[tuple[int, str, int, Any, Any]]:
-    """Id, path, fold, truth and prediction of each image that this fold did not train on."""
+def outcome_of(job: Job, fold: int, place: Path) -> Outcome:
+    fitting.check_settings(job)
+    job.data.validate_on_fold()
+    measured = evaluation.measure(job, "val", [])[0]
+    figures = {name: value for name, value in measured.items() if name.count("/") < 2}
+    tally = job.task.tally if isinstance(job.task, ImageTask) else Tally()
+    if tally.scores and job.options.pictures and job.data.images("val").maps:
+        draw(job, f"fold {fold}", place)  # masks are not kept, so the worst are predicted now
+    return Outcome(figures, predict_held_out(job, fold), tally.scores, tally.shown)
+
+
+def draw(job: Job, split: str, run: Path) -> None:
+    fetch, names = partial(job.data.fetch, "val"), job.data.file_names("val")
+    evaluation.draw(job.task, fetch, names, split, [run / "report"])
+
+
+def predict_held_out(job: Job, fold: int) -> list[tuple]:
     images = job.data.images("val")
     results: Any = [None] * len(images)
     with suppress(UserError):  # the user's own module need not be a classifier
@@ -133,13 +138,14 @@ def predict_held_out(job: Job, fold: int) -> list[tuple[int, str, int, Any, Any]
         blank = Image.new("RGB", (1, 1))
         results = [job.task.interpret(output, lambda: blank) for output in outputs_on(job, "val")]
     kind = replace(images.kind, names=job.data.get_spec().classes)
-    return [
-        (
-            row,
-            images.names[row] if images.names else str(row),
-            fold,
-            kind.cell(images.targets[row]),
-            x,
-        )
-        for row, x in zip(images.ids.tolist(), results, strict=True)
-    ]
+    names = images.names or range(len(images.targets))
+    pairs = zip(images.ids.tolist(), results, strict=True)
+    return [(n, str(names[n]), fold, kind.cell(images.targets[n]), result) for n, result in pairs]
+
+
+def write_out_of_fold(path: Path, rows: list[tuple]) -> None:
+    rows = [row[1:] for row in sorted(rows)]
+    if isinstance(rows[0][-1], Prediction):
+        write_csv(path, prediction_rows(["path", "fold", "true"], rows))
+    else:  # its results are not for a table
+        write_csv(path, [("path", "fold"), *((inert(name), fold) for name, fold, *_ in rows)])

@@ -25,10 +25,9 @@ def fit(experiment: Experiment) -> None:
     if best and (monitor := history.ranking.monitor):
         say(f"Best {monitor}: {best[monitor]:.4f}, in epoch {best['epoch']:.4g}")
     say(f"Run folder:  {short(run)}")
-    if (run / "checkpoints").exists() and (
-        isinstance(job.data, Downloads) or fitting.has(job, "test")
-    ):
+    is_saved = (run / "checkpoints").exists()
+    if is_saved and (isinstance(job.data, Downloads) or fitting.has(job, "test")):
         say(f"Test it:     {line('test', run)}")
-    elif (run / "checkpoints").exists() and job.spec:
+    elif is_saved and job.spec:
         say(f"Predict:     {line('predict', run, '--input', 'FOLDER_OR_FILE')}")
     say(f"See curves:  {shell_line('--logdir', run.parent, tool='tensorboard')}")

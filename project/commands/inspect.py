@@ -62,9 +62,8 @@ def inspect(trained: list[Experiment], input: Path | None = None) -> None:
         publish(figures, folder, [writer], job.saved.step)
         written = [f"{name}.png" for name in figures] + ["graph.dot"]
         if shutil.which("dot"):
-            drawn = subprocess.run(
-                ["dot", "-Tpng"], input=graph.encode(), capture_output=True, check=True
-            )
+            command = ["dot", "-Tpng"]
+            drawn = subprocess.run(command, input=graph.encode(), capture_output=True, check=True)
             publish_png("graph", drawn.stdout, folder, [writer], job.saved.step)
             written.append("graph.png")
         else:
@@ -74,9 +73,8 @@ def inspect(trained: list[Experiment], input: Path | None = None) -> None:
 
 def pick_images(job: Job, path: Path | None) -> Batch:
     if path:
-        return on_files(job, as_sources(path, job.task.spec.file_size)[:9], {}).data.sample(
-            "predict", 9
-        )
+        sources = as_sources(path, job.task.spec.file_size)[:9]
+        return on_files(job, sources, {}).data.sample("predict", 9)
     if isinstance(job.data, ImageSource):
         return job.data.sample("val" if job.data.has("val") else "train", 9, augmented=False)
     return peek_into(job.data).sample(9)

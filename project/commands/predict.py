@@ -8,13 +8,24 @@ from pathlib import Path
 from PIL import Image
 
 from project import PACKAGE
-from project.commands._inference import as_image_task, predictions, read_by
+from project.commands._inference import (
+    as_image_task,
+    paths_of,
+    predictions,
+    read_by,
+)
 from project.console import is_first_process, say, say_table, short
+from project.data.photos import Photos
 from project.engine.experiment import Experiment
 from project.engine.protocols import Prediction
 from project.engine.recipes import flattened
 from project.errors import require
-from project.files.disk import SOFTWARE, replacing, require_writable
+from project.files.disk import (
+    SOFTWARE,
+    replacing,
+    require_outside,
+    require_writable,
+)
 from project.files.folders import is_image
 from project.files.inputs import Inputs
 from project.files.submission import Submission
@@ -65,6 +76,9 @@ def predict(
         targets = image_targets(paths, root, output or run / "predictions")
         if output:  # the run's own folder holds nothing but earlier predictions
             require_writable(targets, read)
+            require_outside(
+                output, paths_of(jobs[0].data) if isinstance(jobs[0].data, Photos) else []
+            )
         write_images(chain([first], results), targets)
         return say(f"Wrote {len(targets):,} image(s) to {short(output or run / 'predictions')}")
 

@@ -28,9 +28,8 @@ def sweep(experiment: Experiment, space: Path, trials: int = 20) -> None:
     ranges = read_yaml(space)
     distributions = {flag: distribution(optuna, flag, values) for flag, values in ranges.items()}
     for flag, values in ranges.items():  # a misspelt flag should not cost every trial
-        experiment.variant(
-            *as_flags({flag: values[0] if isinstance(values, list) else values["low"]})
-        )
+        first = values[0] if isinstance(values, list) else values["low"]
+        experiment.variant(*as_flags({flag: first}))
     job = experiment.job()
     require_one_process(job, "sweep")
     remedy = "Set --data.val_fraction above 0, or add a validation_step and a val_dataloader."
@@ -38,17 +37,14 @@ def sweep(experiment: Experiment, space: Path, trials: int = 20) -> None:
     ranking = Ranking(job.task, job.options)
     ranking.choose([job.task.monitor] if isinstance(job.task, Ranked) else ["validation loss"])
     monitor, lower = str(ranking.monitor), ranking.lower
-    require(
-        "train" not in monitor and not ranking.takes_last,
-        f"A sweep ranks by a validation metric, not by {monitor}.",
-    )
+    is_held_out = "train" not in monitor and not ranking.takes_last
+    require(is_held_out, f"A sweep ranks by a validation metric, not by {monitor}.")
 
     settings = f"{job.config_text}space: {ranges}\n"
     folder = runs.folder_for(job.parent, "sweep", settings, job.starting_point())
-    storage = {"storage": f"sqlite:///{folder / 'study.db'}", "load_if_exists": True}
-    study = optuna.create_study(
-        study_name="sweep", direction="minimize" if lower else "maximize", **storage
-    )
+    storage, direction = f"sqlite:///{folder / 'study.db'}", "minimize" if lower else "maximize"
+    options = {"storage": storage, "direction": direction, "load_if_exists": True}
+    study = optuna.create_study(study_name="sweep", **options)
     states = optuna.trial.TrialState
 
     # A trial that was interrupted stays RUNNING, and another is drawn in its place.
@@ -70,20 +66,15 @@ def sweep(experiment: Experiment, space: Path, trials: int = 20) -> None:
             say(f"Trial {trial.number} failed: {first_line(error)}")
             study.tell(trial, state=states.FAIL)
 
-    ranked = sorted(
-        study.get_trials(states=(states.COMPLETE,)), key=lambda t: t.value, reverse=not lower
-    )
+    complete = study.get_trials(states=(states.COMPLETE,))
+    ranked = sorted(complete, key=lambda trial: trial.value, reverse=not lower)
     require(ranked, "Every trial failed. The lines above say why.")
     best = experiment.variant(*as_flags(chosen(ranked[0].params, ranges)))
-    write(
-        folder / "best.yaml",
-        f"# {monitor} {ranked[0].value:.4f} as selected by a sweep\n{best.dump()}",
-    )
+    heading = f"# {monitor} {ranked[0].value:.4f} as selected by a sweep"
+    write(folder / "best.yaml", f"{heading}\n{best.dump()}")
     say()
-    rows = [
-        (t.number, t.value, *map(brief, chosen(t.params, ranges).values())) for t in ranked[:10]
-    ]
-    say_table([("trial", monitor, *ranges), *rows])
+    rows = [(t.number, t.value, *map(brief, chosen(t.params, ranges).values())) for t in ranked]
+    say_table([("trial", monitor, *ranges), *rows[:10]])
     say(f"\nThe best score was selected from {len(ranked)} on the same images, so it flatters.")
     say("For an honest one, train it and test it on images that the sweep has not seen.")
     say(f"\nTrain the best:  {shell_line('fit', '--config', folder / 'best.yaml')}")

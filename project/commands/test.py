@@ -60,6 +60,5 @@ def on_folder(job: Job, folder: Path, labels: Path | None = None) -> Job:
 
 
 def has_train_folder(folder: Path) -> bool:
-    return folder.is_dir() and any(
-        x.name.lower() == "train" and subfolders(x) for x in subfolders(folder)
-    )
+    inside = subfolders(folder) if folder.is_dir() else []
+    return any(each.name.lower() == "train" and subfolders(each) for each in inside)

@@ -115,11 +115,8 @@ class Augment:
 
     def mix(self, images: Tensor, targets: Tensor, classes: int) -> tuple[Tensor, Tensor]:
         """Class numbers become rows of shares, which cross-entropy takes as they are."""
-        ways = [
-            (way, alpha)
-            for way, alpha in ((v2.MixUp, self.mixup), (v2.CutMix, self.cutmix))
-            if alpha
-        ]
+        both = (v2.MixUp, self.mixup), (v2.CutMix, self.cutmix)
+        ways = [(way, alpha) for way, alpha in both if alpha]
         if not ways:
             return images, targets
         way, alpha = ways[torch.randint(len(ways), ())]

@@ -52,6 +52,9 @@ class Images:
     def strata(self) -> Tensor:
         return self.kind.strata(self.targets[self.ids])
 
+    def groups_of(self, ids: Tensor) -> Tensor:
+        return ids if self.groups is None else self.groups[ids]
+
     def only(self, ids: Tensor) -> "Images":
         return replace(self, ids=ids)
 

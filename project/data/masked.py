@@ -32,18 +32,14 @@ class MaskedPhotos(Photos):
         self.masks, self.run_order, self.reading.unlisted = absolute(masks), run_order, unlisted
         others = self.label_pattern or self.val_root or self.target_transform
         require(not others, "Masks take no label_pattern, val_root or target_transform.")
-        remedy = "Use --data.augment, which moves both."
-        require(
-            not (self.transform or self.train_transform),
-            f"A transform would leave the mask behind. {remedy}",
-        )
+        has_transform = self.transform or self.train_transform
+        require(not has_transform, "A transform would leave the mask behind. Use --data.augment.")
         require(self.reading.target in (None, "mask"), "This recipe's --data.target is mask.")
 
     def find(self, root: Path) -> Labels:
         trained = self.spec.form if self.spec else {}
-        return pairs.find_masks(
-            root, self.masks, self.labels, self.reading, self.run_order, trained
-        )
+        how = self.reading, self.run_order, trained
+        return pairs.find_masks(root, self.masks, self.labels, *how)
 
     def with_targets(self, photos: Any, labels: Labels, cache: Path) -> Images:
         known = self.spec.labels if self.spec else pairs.values_of_runs(labels)

@@ -216,6 +216,5 @@ class ImageData(LightningDataModule):
 
     def fingerprint(self) -> dict[str, str]:
         """Changes when the training or validation images, or their targets, do."""
-        return fingerprints.of_splits(
-            self.split("train"), self.loaded.get("inner", self.split("val"))
-        )
+        train, val = self.split("train"), self.loaded.get("inner", self.split("val"))
+        return fingerprints.of_splits(train, val)

@@ -30,9 +30,8 @@ class Kind:
 
     def lacking(self, targets: Tensor, names: list[str]) -> list[str]:
         """What such a model cannot be scored on."""
-        return [
-            x for x, used in zip(self.names, targets.any(0), strict=True) if used and x not in names
-        ]
+        used = zip(self.names, targets.any(0), strict=True)
+        return [name for name, is_used in used if is_used and name not in names]
 
     def strata(self, targets: Tensor) -> Tensor:
         """A split gives each of its parts a fair share of each of these numbers."""
@@ -100,9 +99,8 @@ class Tags(Kind):
         number = {name: position for position, name in enumerate(self.names)}
         places = [(row, number[tag]) for row, tags in enumerate(values) for tag in tags]
         targets = torch.zeros(len(values), len(self.names), dtype=torch.uint8)
-        return targets.index_put_(
-            tuple(torch.tensor(places).view(-1, 2).long().T), targets.new_ones(())
-        )
+        targets[torch.tensor(places, dtype=torch.long).view(-1, 2).unbind(1)] = 1
+        return targets
 
     def strata(self, targets: Tensor) -> Tensor:
         """Each image's rarest tag. Images with none are a stratum too."""

@@ -85,9 +85,8 @@ class Checkpoints(Late):
         weights = list(trainer.lightning_module.parameters())
         frozen = [weight for weight in weights if not weight.requires_grad]
         mostly_frozen = 2 * sum(w.numel() for w in frozen) > sum(w.numel() for w in weights)
-        waits = (
-            may_wait and mostly_frozen and time.monotonic() - self.written_at < self.HOLD_SECONDS
-        )
+        is_recent = time.monotonic() - self.written_at < self.HOLD_SECONDS
+        waits = may_wait and mostly_frozen and is_recent
         for logger in trainer.loggers:  # the curves must reach as far as the checkpoint
             logger.save()
         trainer.save_checkpoint(self.folder / f"{name}.ckpt", False, waits and {"hold": frozen})

@@ -11,11 +11,10 @@ from lightning import Trainer
 from lightning.pytorch.callbacks import LambdaCallback
 from lightning.pytorch.utilities.model_helpers import is_overridden
 
-from project.console import say
-from project.engine import fingerprints, fitting, runs
+from project.engine import conditions, fitting, runs
 from project.engine.folder import RunFolder, RunLogger, tensorboard_writers
 from project.engine.job import Job
-from project.engine.loaders import Peek, fingerprint_of
+from project.engine.loaders import Peek
 from project.engine.means import Row, one_name_each
 from project.engine.pictures import show_png
 from project.engine.protocols import Batch, ImageSource, ImageTask
@@ -66,13 +65,12 @@ def evaluate(job: Job, split: str, place: Path | None = None) -> tuple[Row, Path
     task, saved = job.task, job.saved
     folder = RunFolder(job.parent, place or (saved.run if saved else None))
     results, trainer = measure(job, split, [folder], RunLogger(folder, draws_curves=False))
-    conditions = conditions_of(job, trainer, split)
-    label, step = runs.label_for(conditions), saved.step if saved else 0
+    measured_on = conditions.of_score(job, trainer, split)
+    label, step = conditions.label_for(measured_on), saved.step if saved else 0
     name = f"results_{label}" if label else "results"
     if trainer.is_global_zero:
-        runs.add_results(
-            folder.path, results | ({"measured_on": conditions} if label else {}), split, name
-        )
+        note = {"measured_on": measured_on} if label else {}
+        runs.add_results(folder.path, results | note, split, name)
         writers = tensorboard_writers(trainer)
         for writer in writers if split == "test" and not label else []:  # val is a curve already
             for metric, value in a_screenful(results):
@@ -94,10 +92,8 @@ def draw(
     """The pictures of the task's latest scores and, for classes, the confusion as a table."""
     scores = task.tally.scores
     with style.applied():
-        figures = task.draw_scores(fetch, names)
-        pngs = {
-            title: style.to_png(style.with_split(each, split)) for title, each in figures.items()
-        }
+        figures = task.draw_scores(fetch, names).items()
+        pngs = {title: style.to_png(style.with_split(each, split)) for title, each in figures}
     for place in places:
         with suppress_if_in_use():
             for title, png in pngs.items():
@@ -105,31 +101,6 @@ def draw(
             if "confusion" in pngs and "predicted" in scores:
                 write_csv(place / "confusion.csv", confusion_rows(scores, task.spec.classes))
     return pngs
-
-
-def conditions_of(job: Job, trainer: Trainer, split: str) -> dict[str, Any]:
-    """How this score differs from the run's plain one, whose results it must not replace."""
-    conditions, is_ours = dict(job.measured_on), isinstance(job.data, ImageSource)
-    if "data" in conditions:  # given from Python, so it is known by its content alone
-        loader = trainer.test_loop._data_source
-        images = job.data.images("test") if is_ours else None
-        conditions["data"] = (
-            fingerprints.listing(images) + fingerprints.content(images)
-            if images
-            else fingerprint_of(loader)
-        )
-    if job.saved and not runs.stands_for_its_run(job.saved):
-        conditions["checkpoint"] = job.saved.path.stem
-    if split == "val" and job.saved:
-        now = (
-            job.data.fingerprint()
-            if is_ours
-            else fingerprint_of(trainer.validate_loop._data_source)
-        )
-        if job.changes(now):
-            say("The data or its split has changed: the model may have trained on these images.")
-            conditions["changed_data"] = now.get("val", "") + now["val_pixels"]
-    return conditions
 
 
 def images_by_id(job: Job, trainer: Trainer, split: str) -> tuple[Any, list[str]]:

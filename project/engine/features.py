@@ -48,10 +48,8 @@ class Encoder:
         net = self.task.net.eval()
         if self.is_int8:
             dtype = torch.float32 if self.precision == "32-true" else torch.bfloat16
-            size, net = net.size, copy.copy(net)
-            net._modules = net._modules | {
-                "body": int8.quantized(net.body, net.normalize, size, dtype)
-            }
+            body, net = int8.quantized(net.body, net.normalize, net.size, dtype), copy.copy(net)
+            net._modules = net._modules | {"body": body}  # the task keeps the exact one
         return net
 
     def of_batches(self, batches: Iterable[Tensor]) -> Iterator[Tensor]:
@@ -67,10 +65,9 @@ class Encoder:
         if self.device.type != "cpu":
             yield from map(encode, batches)
             return
+        pool = ThreadPoolExecutor(cores, initializer=torch.set_num_threads, initargs=(1,))
         try:
-            with ThreadPoolExecutor(
-                cores, initializer=torch.set_num_threads, initargs=(1,)
-            ) as pool:
+            with pool:
                 while window := list(islice(batches, 8 * cores)):
                     yield from pool.map(encode, window)
         finally:
@@ -86,9 +83,8 @@ class Encoder:
             views = self.task.views if self.task.tta and split != "train" else lambda x: [x]
             count = len(views(torch.zeros(1, 1, 4, 4)))
             for number in range(count):  # a linear head averages as its input does
-                for ids, rows in filter(
-                    None, from_everyone(self._share(data, split, views, number))
-                ):
+                shares = from_everyone(self._share(data, split, views, number))
+                for ids, rows in filter(None, shares):
                     if split not in self.in_hand:  # the other splits' rows take no memory
                         self.in_hand[split] = rows.new_empty(len(images.targets), rows.shape[1])
                         self.in_hand[split].index_fill_(0, images.ids, 0)
@@ -103,9 +99,8 @@ class Encoder:
         size = self.batch_size(self.task.spec.shape[1] * self.task.spec.shape[2])
 
         def compute(positions: list[int]) -> Iterator[tuple[int, bytes]]:
-            batches = (
-                views(data.fetch(split, part).images)[number] for part in ids[positions].split(size)
-            )
+            fetched = (data.fetch(split, part).images for part in ids[positions].split(size))
+            batches = (views(each)[number] for each in fetched)
             rows = (row for batch in self.of_batches(batches) for row in batch.numpy())
             with progress_bar("Computing features", len(positions), "image") as bar:
                 for position, row in zip(positions, rows, strict=True):
@@ -119,7 +114,6 @@ class Encoder:
             return ids, torch.frombuffer(computed, dtype=torch.float32).view(len(ids), -1)
         view = f"{views.__qualname__}{number}" if number else "plain"
         name = f"features-{self.key}-{images.white}-{view}-{rank}of{count}"
-        table, places = stored_rows(
-            images.cache / name, [keys[row] for row in ids.tolist()], compute
-        )
+        wanted = [keys[row] for row in ids.tolist()]
+        table, places = stored_rows(images.cache / name, wanted, compute)
         return ids, table[places].view(torch.float32)

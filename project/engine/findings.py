@@ -23,16 +23,15 @@ LEAST_AUROC = 0.7
 def out_of_fold(task: Any, batch: Batch, strata: Tensor, groups: Tensor, ignored: Tensor) -> Tensor:
     """Each image's output, from a head that has seen neither it nor its copies."""
     folds = torch.from_numpy(deal(strata.numpy(), groups.numpy(), [1 / FOLDS] * FOLDS, 0))
-    outputs, penalty = torch.zeros(len(folds), task.net.head.out_features), None
+    outputs, penalty = torch.zeros(len(folds), task.net.head.out_features), 0.0
+    everything = solving.Part(batch, groups)
     for fold in folds.unique():
         for weight in task.net.head.parameters():
             torch.nn.init.zeros_(weight)
-        rows = solving.dealt(((folds != fold) & ~ignored).nonzero()[:, 0], solving.PART)
-        parts = [(solving.rows(batch, each, task), float(len(each))) for each in rows]
-        if parts:
-            penalty = penalty or 2 * solving.best_penalty(
-                task, parts, loss_of
-            )  # labels may be wrong
+        rows = ((folds != fold) & ~ignored).nonzero()[:, 0]
+        if parts := [everything.only(each) for each in solving.dealt(rows)]:
+            # Twice the usual penalty, since some labels may be wrong.
+            penalty = penalty or 2 * solving.best_penalty(task, parts, loss_of)
             solving.descend(task, parts, penalty, loss_of)
         with torch.no_grad():
             outputs[folds == fold] = task.infer(batch.images[folds == fold].to(task.device)).cpu()
@@ -47,14 +46,11 @@ def doubts(outputs: Tensor, targets: Tensor, target: str) -> tuple[Tensor, Tenso
     if target == "classes":
         beliefs = outputs.where(targets > 0, 1 - outputs)
         return MOST_BELIEF / beliefs.amin(1).clamp(min=1e-9), outputs > 0.5
-    belief, (rival, other) = (
-        outputs.gather(1, targets[:, None])[:, 0].clamp(min=1e-9),
-        outputs.max(1),
-    )
+    belief = outputs.gather(1, targets[:, None])[:, 0].clamp(min=1e-9)
+    rival, other = outputs.max(1)
     # Among many classes any belief is small, so the rival must also be as sure as its class is.
-    usual = torch.zeros(outputs.shape[1]).scatter_reduce(
-        0, targets, belief, "mean", include_self=False
-    )
+    usual = torch.zeros_like(outputs[0])
+    usual.scatter_reduce_(0, targets, belief, "mean", include_self=False)
     doubt = torch.minimum(MOST_BELIEF / belief, rival / belief / LEAST_ODDS)
     is_clear = (rival > 0.5 * usual[other]) & (targets.bincount()[targets] >= FOLDS)
     is_clear &= (other - targets).abs() > (target == "grade")  # the next grade is a matter of taste

@@ -29,7 +29,5 @@ def of_splits(train: Any, val: Any) -> dict[str, str]:
 
 def briefly(images: Any) -> torch.Tensor:
     """A number for each image that is a file."""
-    digests = (
-        (images.digests[row] for row in images.ids.tolist()) if images and images.digests else ()
-    )
+    digests = [images.digests[n] for n in images.ids.tolist()] if images and images.digests else []
     return torch.tensor([int(digest[:15], 16) for digest in digests], dtype=torch.long)

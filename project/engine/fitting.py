@@ -127,10 +127,8 @@ def hyperparameters(job: Job, extra: dict[str, Any]) -> dict[str, Any]:
         chosen = job.config.get(part) or {}
         columns[part] = chosen.get("class_path", "own").rpartition(".")[2]
         columns |= {f"{part}.{name}": v for name, v in chosen.get("init_args", {}).items()}
-    if isinstance(augment := columns.get("data.augment"), dict):
-        columns |= {f"data.augment.{k}": v for k, v in augment.items() if v} | {
-            "data.augment": None
-        }
+    if isinstance(augment := columns.pop("data.augment", None), dict):
+        columns |= {f"data.augment.{name}": value for name, value in augment.items() if value}
     return {
         name: value if isinstance(value, int | float) else str(value)[:200]
         for name, value in (columns | extra).items()

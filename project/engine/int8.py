@@ -35,9 +35,8 @@ class Linear:
     def __init__(self, weight: Tensor, bias: Any, grid: Grid, gain: Tensor) -> None:
         """It gives the layer's output times `gain`."""
         # Without VNNI, sums of two products overflow 16 bits unless weights have only 7.
-        has_vnni = (
-            torch.cpu._is_vnni_supported() and torch.backends.cpu.get_cpu_capability() != "AVX2"
-        )
+        is_held_back = torch.backends.cpu.get_cpu_capability() == "AVX2"
+        has_vnni = torch.cpu._is_vnni_supported() and not is_held_back
         weight = weight * gain[:, None] * grid.step
         self.scales = weight.abs().amax(1) / (127 if has_vnni else 63) + 1e-12
         whole = (weight / self.scales[:, None]).round()
@@ -61,18 +60,12 @@ class Block(nn.Module):
     def __init__(self, block: Any, seen: dict[nn.Module, Tensor], dtype: torch.dtype) -> None:
         super().__init__()
         attention, mlp, ones = block.attn, block.mlp, torch.ones_like(block.norm1.weight)
-        first, mixed, second = (
-            Grid.around(seen[x]) for x in (attention.qkv, attention.proj, mlp.fc1)
-        )
+        layers = attention.qkv, attention.proj, mlp.fc1
+        first, mixed, second = (Grid.around(seen[layer]) for layer in layers)
         half = 0.5 if dtype == torch.float32 else 0.1  # a cast rounds down, but bf16 to the nearest
         self.norms = [
-            (
-                ones.shape,
-                norm.weight / grid.step,
-                norm.bias / grid.step + grid.zero + half,
-                norm.eps,
-            )
-            for norm, grid in ((block.norm1, first), (block.norm2, second))
+            (ones.shape, norm.weight / to.step, norm.bias / to.step + to.zero + half, norm.eps)
+            for norm, to in ((block.norm1, first), (block.norm2, second))
         ]
         self.heads, self.dtype = attention.num_heads, dtype
         self.zero = (mixed.zero + half).to(dtype).view(self.heads, 1, -1)
@@ -103,9 +96,8 @@ class Block(nn.Module):
                 mixed = F.scaled_dot_product_attention(q, k, v, scale=1.0)
             else:  # that kernel is slow in bf16
                 mixed = (q @ k.mT).softmax(-1) @ v
-            x = self.proj(
-                as_bytes(mixed.add_(self.zero)).transpose(1, 2).flatten(2), self.dtype
-            ).add_(x)
+            mixed = as_bytes(mixed.add_(self.zero)).transpose(1, 2).flatten(2)
+            x = self.proj(mixed, self.dtype).add_(x)
             normed = as_bytes(F.layer_norm(x, *self.norms[1]))
             for inner, onto, outer in self.mlps:
                 x = outer(inner(normed, None, onto), self.dtype).add_(x)
@@ -120,23 +112,16 @@ def is_plain(block: Any) -> bool:
     """Attention, an MLP with GELU, and nothing that this file does not know."""
     parts = (block.attn.q_norm, block.attn.k_norm, block.attn.norm, block.mlp.norm)
     has_gelu = type(block.mlp).__name__ == "Mlp" and type(block.mlp.act).__name__ == "GELU"
-    return (
-        has_gelu
-        and isinstance(block.norm1, nn.LayerNorm)
-        and all(type(x) is nn.Identity for x in parts)
-    )
+    has_layer_norm = isinstance(block.norm1, nn.LayerNorm)
+    return has_gelu and has_layer_norm and all(type(part) is nn.Identity for part in parts)
 
 
 def suits(body: Any) -> bool:
-    is_x86 = (
-        platform.machine().lower() in ("x86_64", "amd64") and torch.backends.mkldnn.is_available()
-    )
+    is_x86 = platform.machine().lower() in ("x86_64", "amd64")
     is_timms = type(body).__name__ == "VisionTransformer"
-    return (
-        is_x86
-        and is_timms
-        and all(type(x).__name__ == "Block" and is_plain(x) for x in body.blocks)
-    )
+    if not (is_x86 and is_timms and torch.backends.mkldnn.is_available()):
+        return False
+    return all(type(block).__name__ == "Block" and is_plain(block) for block in body.blocks)
 
 
 @torch.no_grad()
@@ -172,7 +157,6 @@ def made_up_pictures(count: int, size: list[int]) -> Tensor:
     pictures = smooth(3, 1)
     for number, cells in enumerate((3, 7, 18, 60)):
         has_them = (torch.arange(count) % 3 + 2 > number).view(-1, 1, 1, 1)
-        pictures = smooth(3, cells).where(
-            has_them & (smooth(1, cells) > 0.55 + cells / 200), pictures
-        )
+        colours = smooth(3, cells)
+        pictures = colours.where(has_them & (smooth(1, cells) > 0.55 + cells / 200), pictures)
     return pictures

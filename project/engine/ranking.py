@@ -12,9 +12,8 @@ from project.errors import require
 
 LOWER = r"loss|err|(?<![a-z])(r?mse|mae|nll|kl|fid|ppl|perplexity)(?![a-z])"
 HIGHER = r"acc|f1|auc|auroc|precision|recall|iou|dice|psnr|ssim|kappa|(?<![a-z])(m?ap|r2)(?![a-z])"
-WHOLE_LOSS = (
-    r"(?i)([\W_]|val(id(ation)?)?|total|avg|mean|loss|dataloader_idx_0)+"  # not val_kl_loss
-)
+# As opposed to a part, such as val_kl_loss.
+WHOLE_LOSS = r"(?i)([\W_]|val(id(ation)?)?|total|avg|mean|loss|dataloader_idx_0)+"
 
 
 class Ranking:

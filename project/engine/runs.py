@@ -2,8 +2,6 @@
 
 import itertools
 import json
-import re
-import zlib
 from pathlib import Path
 from typing import Any
 
@@ -58,9 +56,8 @@ def finished_runs(root: Path) -> list[Path]:
 
 def newest_run(root: Path) -> Path:
     remedy = f"Name one with --ckpt_path, or train one: {shell_line('fit')}"
-    require(
-        found := finished_runs(root), f"There is no run in {root} that has a checkpoint. {remedy}"
-    )
+    found = finished_runs(root)
+    require(found, f"There is no run in {root} that has a checkpoint. {remedy}")
     run = found[-1]
     say(f"Using the newest run, {short(run)}")
     return run
@@ -96,22 +93,10 @@ def folder_to_continue(saved: Saved) -> Path | None:
 
 
 def stands_for_its_run(saved: Saved) -> bool:
-    others = saved.run and {"best.ckpt", "last.ckpt"} & {
-        p.name for p in saved.path.parent.iterdir()
-    }
-    return not (saved.run and others) or open_run(saved.run)[0].step == saved.step
-
-
-def label_for(conditions: dict[str, Any]) -> str:
-    """A short name that is the same for the same conditions, such as tta or input_3fa2c1."""
-    words = [
-        value if key == "checkpoint" else key.split(".")[-1] for key, value in conditions.items()
-    ]
-    details = [
-        item for item in conditions.items() if item[0] != "checkpoint" and item[1] is not True
-    ]
-    digest = [f"{zlib.crc32(repr(details).encode()):08x}"] if details else []
-    return "_".join([re.sub(r"\W", "_", "_".join(words))[:60], *digest])
+    names = {path.name for path in saved.path.parent.iterdir()} if saved.run else set()
+    if not (saved.run and names & {"best.ckpt", "last.ckpt"}):
+        return True
+    return open_run(saved.run)[0].step == saved.step
 
 
 def add_results(folder: Path, results: dict[str, Any], split: str, name: str) -> None:

@@ -61,11 +61,10 @@ def hand_over(task: Any, makers: dict[str, Any], accepted: Container[str]) -> No
 
     def checked() -> Any:
         result = own()
-        unused = [k for k, v in makers.items() if isinstance(v, Watched) and not v.was_called]
-        complaint = (
-            f"{type(task).__name__}.configure_optimizers would ignore --{unused and unused[0]}."
-        )
-        require(not unused, f"{complaint} Use the module's own flags.")
+        for name, maker in makers.items():
+            complaint = f"{type(task).__name__}.configure_optimizers would ignore --{name}."
+            is_used = not isinstance(maker, Watched) or maker.was_called
+            require(is_used, f"{complaint} Use the module's own flags.")
         return result
 
     if any(isinstance(maker, Watched) for maker in makers.values()):

@@ -21,11 +21,13 @@ class Tally:
         self.metrics = metrics or {}  # the user's own
         self.parts: list[Scores] = []
         self.scores: Scores = {}  # of the latest validation or test, in the order of "id"
+        self.shown: dict[int, Any] = {}  # by id, what pictures of those scores had to predict again
 
     def add(self, task: Any, batch: Batch, batch_idx: int) -> None:
         trainer, batch = task.trainer, as_batch(batch)
         loader = trainer.test_dataloaders if trainer.testing else trainer.val_dataloaders
         if not (batch_idx and self.parts):
+            self.shown = {}
             self.parts, self.seen, self.measured = [], 0, set[int]()
             for metric in self.metrics.values():
                 metric.reset()
@@ -99,6 +101,5 @@ def pooled(parts: list[Scores]) -> Scores:
 def per_image(scores: Scores, count: int) -> Scores:
     """Copies, since a view would keep all of a batch's outputs alive."""
     rows = {name: s.expand(count) if s.ndim == 0 else s for name, s in scores.items()}
-    return {
-        n: (s.float() if s.is_floating_point() else s).detach().clone() for n, s in rows.items()
-    }
+    rows = {name: s.float() if s.is_floating_point() else s for name, s in rows.items()}
+    return {name: values.detach().clone() for name, values in rows.items()}

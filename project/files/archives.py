@@ -19,6 +19,7 @@ from project.files.rows import is_id
 from project.files.store import caching
 
 MOST_GROWTH, ANY_GROWTH_BELOW = 200, 10**9  # times the archive's size; bytes
+CLASS_NAMES = ".class-names.json"  # of each numbered column in the Parquet files
 
 
 def unpacked(path: Path, encoding: str | None = None) -> Path:
@@ -126,9 +127,8 @@ def from_parquet(files: list[Path], folder: Path) -> None:
         with (place / "metadata.jsonl").open("a", encoding="utf-8") as table:
             for content, name, row in parquet_rows(path, folder):
                 counts[place] = counts.get(place, 0) + 1
-                name = PureWindowsPath(str(counts[place] if name is None else name)).name.lstrip(
-                    "."
-                )
+                name = PureWindowsPath(str(counts[place] if name is None else name)).name
+                name = name.lstrip(".")
                 name += "" if is_image(Path(name)) else ".jpg" if content[:1] == b"\xff" else ".png"
                 name = f"{counts[place]}-{name}" if (place / name).exists() else name
                 (place / name).write_bytes(content)
@@ -148,6 +148,7 @@ def parquet_rows(path: Path, folder: Path) -> Iterator[tuple[bytes, Any, dict[st
         about = json.loads((schema.metadata or {}).get(b"huggingface", "{}"))
         features = about.get("info", {}).get("features", {})
         names = {n: f["names"] for n, f in features.items() if isinstance(f, dict) and "names" in f}
+        (folder / CLASS_NAMES).write_text(json.dumps(names))
         ids = list(filter(is_id, schema.names))
         for batch in file.iter_batches(64):
             for row in batch.to_pylist():
@@ -157,3 +158,10 @@ def parquet_rows(path: Path, folder: Path) -> Iterator[tuple[bytes, Any, dict[st
                 yield image["bytes"] or b"", row.pop(ids[0]) if ids else image.get("path"), row
     except arrow.ArrowException as error:
         raise UserError(f"{path} is cut off, or not Parquet: {first_line(error)}") from error
+
+
+def numbered_classes(folder: Path, labels: set[str]) -> list[str]:
+    """The names in the order of their numbers, if these labels were numbers in Parquet files."""
+    path = folder / CLASS_NAMES
+    columns = json.loads(path.read_bytes()).values() if path.is_file() else []
+    return next((names for names in columns if labels <= set(names)), [])

@@ -140,7 +140,7 @@ def load_body(body: Any, path: Path, name: str, unwanted: Any = ()) -> None:
     require(not unmatched, f"{complaint}: {len(unmatched)} keys do not match, as {unmatched[:3]}.")
 
 
-def pooled(body: Any, images: Tensor, stages: list[int]) -> Tensor:
+def features_at(body: Any, images: Tensor, stages: list[int]) -> Tensor:
     """The body's own features, then each channel's mean and spread at those stages."""
     last, maps = body.forward_intermediates(images, indices=stages, norm=True)
     parts = [body.forward_head(last, pre_logits=True).float()]
@@ -150,7 +150,7 @@ def pooled(body: Any, images: Tensor, stages: list[int]) -> Tensor:
     return torch.cat(parts, dim=1)
 
 
-def digest_of(settings: object, *parts: torch.nn.Module) -> str:
+def weights_digest(settings: object, *parts: torch.nn.Module) -> str:
     digest = hashlib.sha256(repr([settings, parts]).encode())
     for part in parts:
         for tensor in part.state_dict().values():

@@ -1,9 +1,8 @@
-"""What label cells plainly are (a class, tags, numbers or a grade), and their values."""
+"""The values in label cells, once their kind is known."""
 
 import ast
 import math
 import re
-from collections import Counter
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -16,10 +15,6 @@ from project.files.folders import nfc
 AS_CLASSES = "If each cell really is one class as it stands, add --data.target class."
 MISSING = {"NA", "N/A", "n/a", "#N/A", "<NA>", "NULL", "null", "None", "nan", "NaN", "?", "\\N"}
 YES, NO = {"1", "1.0", "True", "TRUE", "true"}, {"0", "0.0", "", "False", "FALSE", "false"}
-NUMBER = re.compile(r"[+-]?((0|[1-9]\d*)([.,]\d+)?|\.\d+)([eE][+-]?\d+)?")  # 007 is a name
-MEASURED = r"sever|grade|rating|score|pularity|price|weight|height|length|width|amount|angle"
-MEASURED += r"|(?<![a-z])(age|count|year|size|level|stage|area|mass)s?(?![a-z])"
-FEW = 20  # whole numbers that are still classes or grades
 
 
 class Entry(NamedTuple):
@@ -77,79 +72,6 @@ class Labels:
         return [self.folds.get(image, "") for image in self.values] if self.folds else []
 
 
-def kind_of(entries: list[Entry], titles: list[str], has_names: bool, is_named: bool) -> str:
-    """`is_named`: the user has named the one column that there is, so it may stand as it is."""
-    if len(titles) > 1:
-        if not {cell for entry in entries for cell in entry.cells} <= YES | NO:
-            return "number"
-        is_several = any(sum(cell in YES for cell in entry.cells) > 1 for entry in entries)
-        return "classes" if is_several else "class"
-    cells, title = {entry.cells[0] for entry in entries} - MISSING - {""}, titles[0].lower()
-    is_measured = re.search(MEASURED, title)
-    numbers = {
-        x for x in cells if NUMBER.fullmatch(x) or (is_measured and re.fullmatch("[0-9]+", x))
-    }
-    if not has_names and sum(entry.cells[0] in numbers for entry in entries) > 0.7 * len(entries):
-        pairs = [cell.split(",") for cell in numbers if "," in cell]
-        may_be_tags = pairs and all(set(pair) <= numbers for pair in pairs)
-        if numbers == cells and may_be_tags and not is_measured:
-            raise either(titles[0], f"{','.join(pairs[0])} be two tags or one number", "classes")
-        is_text = [cell for cell in cells - numbers if not re.fullmatch(r"[\d\s|;,]+", cell)]
-        if numbers == cells or is_text:
-            return kind_of_numbers(numbers, titles[0], bool(is_text))
-    if any(len(unlisted(cell)) > 1 for cell in cells):
-        return "classes"
-    plain, doubtful = combinations(cells)
-    doubtful = doubtful or with_shared_parts(cells, is_plural=bool(re.search("tags|labels", title)))
-    if not plain and doubtful and not is_named:
-        raise either(titles[0], f"{min(doubtful)!r} be several labels or one", "classes", "class")
-    return "classes" if plain else "class"
-
-
-def kind_of_numbers(cells: set[str], title: str, has_text: bool) -> str:
-    numbers = [float(cell.replace(",", ".")) for cell in cells]
-    is_whole = all(number.is_integer() for number in numbers)
-    if re.search(r"(?i:class|categ|species|breed|(?<![a-z])id$)|I[dD]$", title) and is_whole:
-        return "class"
-    if re.search(MEASURED, title.lower()) and len(numbers) > 2:
-        return "grade" if is_whole and len(numbers) <= FEW else "number"
-    if not is_whole:
-        return "number" if len(numbers) > FEW / 2 else "class"
-    is_gapless = max(numbers) - min(numbers) < len(numbers)
-    if len(numbers) <= FEW or has_text or (is_gapless and "label" in title.lower()):
-        return "class"
-    raise either(title, f"these {len(numbers)} numbers be classes or measurements", "class")
-
-
-def either(title: str, question: str, one: str, other: str = "number") -> UserError:
-    return UserError(
-        f"In column {title}, could {question}? Add --data.target {one} or --data.target {other}."
-    )
-
-
-def combinations(cells: set[str]) -> tuple[bool, set[str]]:
-    """Whether cells plainly list tags, and those that may: "cat dog", not "golden retriever"."""
-    words = {cell: set(re.split(r"[\s|;]+|,(?!\d{3}\b)\s*", cell)) for cell in cells}
-    several = {cell: parts for cell, parts in words.items() if len(parts) > 1}
-    tags = set().union(*words.values())
-    sure = {c for c, parts in several.items() if parts <= cells or all(map(str.isdigit, parts))}
-    is_plain = len(sure) > 1 or any("|" in cell for cell in several)
-    if len(tags) < len(words) and len(set(map(len, words.values()))) > 2:
-        return is_plain or 2 * len(tags) < len(words), set(several)  # few words, many lengths
-    return is_plain, sure
-
-
-def with_shared_parts(cells: set[str], is_plural: bool) -> set[str]:
-    """Such as "cat;indoor" beside "dog;indoor" and "cat;outdoor", of which none stands alone."""
-    parts = {
-        cell: set(re.split(r"[;,\s]+" if is_plural else r"\s*[;,]\s*", cell)) for cell in cells
-    }
-    times = Counter(part for each in parts.values() for part in each)
-    shared = {part for part in times if times[part] > 1}
-    is_common = len(shared) > max(1, len(times) / 2)
-    return {cell for cell in cells if len(parts[cell]) > 1 and is_common}
-
-
 def read_cells(
     entries: list[Entry], titles: list[str], target: str, as_it_stands: bool, problems: list[str]
 ) -> Labels:
@@ -197,9 +119,8 @@ def read_cells(
         if target == "classes":  # one row for each tag is a list too
             values[entry.image] = list(dict.fromkeys([*old, *new]))
         elif old != new:
-            problems.append(
-                f"rows {row} and {entry.row}: {entry.image.name} is both {old} and {new}"
-            )
+            rows = f"rows {row} and {entry.row}"
+            problems.append(f"{rows}: {entry.image.name} is both {old} and {new}")
     wanted = {"class": "one class. For several, add --data.target classes", "classes": "its tags"}
     heading = f"Each image needs {wanted.get(target, f'a {target}')}. {AS_CLASSES}"
     require_none(problems, heading)

@@ -88,14 +88,10 @@ def sketch(images: Tensor) -> Tensor:
     start, end = torch.tensor(WINDOWS).T[..., None, None]
     along = ((places(SIDE) + 1) / 2 - start) / (end - start)
     waves = torch.cos(torch.pi * torch.arange(5)[:, None] * along) * (along > 0) * (along < 1)
-    waves[:, 1:] -= (
-        waves[:, :1] * waves[:, 1:].sum(2, keepdim=True) / waves[:, :1].sum(2, keepdim=True)
-    )
-    every = (
-        (waves.flatten(0, 1) @ images @ waves.flatten(0, 1).T)
-        .unflatten(3, (-1, 5))
-        .unflatten(2, (-1, 5))
-    )
+    flat = waves[:, :1]
+    waves[:, 1:] -= flat * waves[:, 1:].sum(2, keepdim=True) / flat.sum(2, keepdim=True)
+    basis = waves.flatten(0, 1)
+    every = (basis @ images @ basis.T).unflatten(3, (-1, 5)).unflatten(2, (-1, 5))
     spectrum = every.permute(0, 2, 4, 1, 3, 5).flatten(1, 2)  # each window down with each across
     light = spectrum.mean(2, keepdim=True)  # [N, crops, 1, down, across]
     colour = 2 * (spectrum - light)[..., :3, :3]

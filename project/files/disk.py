@@ -16,7 +16,7 @@ from PIL import Image
 
 from project import PACKAGE
 from project.console import say
-from project.errors import UserError, require_none
+from project.errors import UserError, require, require_none
 
 NEVER_OUTPUT = {".py", ".ipynb", ".yaml", ".yml", ".ckpt", ".pt", ".pth", ".safetensors"}
 NEVER_OUTPUT |= {".zip", ".parquet"}  # which may hold what is read
@@ -91,10 +91,9 @@ def replace_patiently(draft: Path, path: Path) -> None:
 
 
 def write(path: Path, content: str | bytes | memoryview) -> None:
+    content = content.encode(errors="surrogateescape") if isinstance(content, str) else content
     with replacing(path) as file:
-        file.write(
-            content.encode(errors="surrogateescape") if isinstance(content, str) else content
-        )
+        file.write(content)
 
 
 def serialized(content: object) -> memoryview:
@@ -131,3 +130,10 @@ def identity(path: Path) -> tuple[int, int] | None:
     with suppress(OSError):
         return path.stat().st_dev, path.stat().st_ino
     return None
+
+
+def require_outside(output: Path, folders: Iterable[Path]) -> None:
+    """For pictures, which a later command would take for the user's own images."""
+    for folder in folders:
+        is_inside = output.resolve().is_relative_to(folder.resolve())
+        require(not is_inside, f"In {folder}, --output would be taken for your images.")

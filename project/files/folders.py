@@ -17,8 +17,6 @@ TABLES = (".csv", ".tsv", ".jsonl")
 MASKS = r"(?i)(\w+_)?(masks?|labels?|annotations?|segmentations?|ground.?truth|gt|trimaps?)"
 MASK_ENDING = r"(?i)[_-](mask|seg|segmentation|gt)(_\d+)?$"
 
-Labelled = dict[Path, str]
-
 
 def nfc(text: str) -> str:
     """macOS writes が as two characters, and tables as one. Stray bytes show as \\xff."""
@@ -107,16 +105,13 @@ def masks_among(paths: list[Path], top: Path) -> set[Path]:
         homes = [path.parent] if stem != path.stem else []
         if path.parent != top and re.fullmatch(MASKS, path.parent.name):
             above = path.parent.parent
-            homes += [
-                above,
-                *(above / name for name in ("images", "Images", "image", "imgs", "img")),
-            ]
+            homes += [above / name for name in ("", "images", "Images", "image", "imgs", "img")]
         if any((home, stem) in photos for home in homes):
             found.add(path)
     return found
 
 
-def read_layout(root: Path) -> dict[str, Labelled]:
+def read_layout(root: Path) -> dict[str, dict[Path, str]]:
     """The labelled images of each split under ROOT/CLASS/ or ROOT/train/CLASS/."""
     root = innermost(root)
     splits, classes = split_folders(root)
@@ -165,9 +160,8 @@ def split_folders(root: Path) -> tuple[dict[str, Path], list[Path]]:
     for folder in guesses:
         split = guesses[folder] if is_divided else SPLIT_NAMES.get(folder.name.lower())
         # With no folders inside, "train" is a vehicle and "valid" a verdict.
-        if split and (
-            subfolders(folder) or (split == "test" and (is_divided or folder.name.lower() == split))
-        ):
+        is_test = split == "test" and (is_divided or folder.name.lower() == split)
+        if split and (subfolders(folder) or is_test):
             require(split not in splits, f"{splits.get(split)} and {folder} are the same split.")
             splits[split] = innermost(folder)
         else:
@@ -180,7 +174,7 @@ def split_folders(root: Path) -> tuple[dict[str, Path], list[Path]]:
     return splits, classes
 
 
-def read_classes(parent: Path, folders: list[Path]) -> Labelled:
+def read_classes(parent: Path, folders: list[Path]) -> dict[Path, str]:
     loose = [entry.path for entry in entries(parent) if is_image(Path(entry)) and entry.is_file()]
     require(
         folders or not loose,

@@ -92,9 +92,8 @@ def decode_inputs(sources: Any, size: Size | None, channels: int, white: int = W
         list(on_all_cores(lambda source: open_image(source).size, sources))
         return Unopened(sources, channels, white)
     pixels = scratch_array((len(sources), *sides(size), channels), np.uint8)
-    for row, image in enumerate(
-        on_all_cores(lambda s: open_image(s, channels, size, white), sources)
-    ):
+    images = on_all_cores(lambda source: open_image(source, channels, size, white), sources)
+    for row, image in enumerate(images):
         pixels[row] = np.atleast_3d(np.asarray(image))
     return torch.from_numpy(pixels)
 

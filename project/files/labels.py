@@ -7,8 +7,8 @@ from typing import Any
 
 from project.console import say
 from project.errors import UserError, require, require_none
-from project.files.archives import unpacked
-from project.files.cells import NO, YES, Entry, Labels, kind_of, read_cells
+from project.files.archives import numbered_classes, unpacked
+from project.files.cells import NO, YES, Entry, Labels, read_cells
 from project.files.folders import (
     SPLIT_NAMES,
     find_images,
@@ -18,6 +18,7 @@ from project.files.folders import (
     split_in,
     subfolders,
 )
+from project.files.kinds import kind_of
 from project.files.rows import Row
 from project.files.tables import FileIndex, Table, read_table
 
@@ -50,7 +51,10 @@ def find_labels(root: Path, table: Path | None, pattern: str | None, how: Readin
     if pattern:
         return from_names(root, pattern, how)
     if tables := tables_beside_images(root):
-        return from_tables(tables, root, how)
+        labels = from_tables(tables, root, how)
+        if labels.target == "class":
+            labels.form["numbered"] = numbered_classes(root, set(labels.values.values()))
+        return labels
     columns = how.label_column or how.group_column or how.fold_column
     require(not columns, "A column needs --data.labels.")
     layout = read_layout(root)
@@ -74,10 +78,10 @@ def tables_beside_images(root: Path) -> dict[Path, Path]:
     for folders in ([root], [each for each in subfolders(root) if split_in(each.name)]):
         tables = {folder / name: folder for folder in folders for name in BESIDE_IMAGES}
         tables = {path: folder for path, folder in tables.items() if path.is_file()}
-        homes = [
-            *tables.values(),
-            *(x for top in tables.values() for x in subfolders(top) if split_in(x.name)),
+        splits = [
+            each for top in tables.values() for each in subfolders(top) if split_in(each.name)
         ]
+        homes = [*tables.values(), *splits]
         counts = [sum(not split_in(each.name) for each in subfolders(home)) for home in homes]
         if tables and max(counts) <= 1:
             return tables
@@ -95,9 +99,8 @@ def from_names(root: Path, pattern: str, how: Reading) -> Labels:
     unnamed = [str(path) for path in found if not found[path] and splits.get(path) != "test"]
     require_none(unnamed, f"--data.label_pattern {pattern} finds no label in these names:")
     entries = [Entry(0, path, [m[m.lastindex or 0]]) for path, m in found.items() if m]
-    labels = interpreted(
-        entries, [next(iter(re.compile(pattern).groupindex), "name")], how, False, []
-    )
+    title = next(iter(re.compile(pattern).groupindex), "name")
+    labels = interpreted(entries, [title], how, False, [])
     labels.splits = splits
     return labels
 
@@ -117,11 +120,8 @@ def read_matched(path: Path, folder: Path, how: Reading) -> tuple[Table, Matched
     table = read_table(path, index, f"an image in {folder}", how.encoding, how.id_column)
     matched = index.match(table)
     used, order = {image for _, image in matched}, {image: n for n, image in enumerate(images)}
-    if (
-        (unused := [image for image in images if image not in used])
-        and not table.unmatched
-        and how.unlisted == "skip"
-    ):
+    unused = [image for image in images if image not in used]
+    if unused and not table.unmatched and how.unlisted == "skip":
         say(f"Skipping {len(unused):,} image(s) with no row in {path.name}, such as {unused[0]}")
     return table, sorted(matched, key=lambda pair: order[pair[1]])
 
@@ -156,11 +156,10 @@ def from_rows(parts: list[tuple[Table, Matched]], how: Reading) -> Labels:
 
 def note_columns(table: Table, how: Reading) -> list[int | None]:
     """Those of the groups and of the folds."""
-    titles = set(map(table.title, table.other_columns()))
-    names = (
-        x if x in titles or not how.is_for_testing else None
-        for x in (how.group_column, how.fold_column)
-    )
+    names = [how.group_column, how.fold_column]
+    if how.is_for_testing:
+        titles = set(map(table.title, table.other_columns()))
+        names = [name if name in titles else None for name in names]
     return [find_column(table, name) if name else None for name in names]
 
 

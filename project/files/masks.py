@@ -167,12 +167,8 @@ def distances(colours: Any, others: Any) -> np.ndarray:
 
 
 def as_colours(mask: Image.Image) -> np.ndarray:
-    return (
-        np.frombuffer(mask.convert("RGB").tobytes("raw", "BGRX"), np.int32).reshape(
-            mask.height, mask.width
-        )
-        & 0xFFFFFF
-    )
+    pixels = np.frombuffer(mask.convert("RGB").tobytes("raw", "BGRX"), np.int32)
+    return pixels.reshape(mask.height, mask.width) & 0xFFFFFF
 
 
 def colour_of(label: str) -> int:

@@ -92,9 +92,8 @@ def from_files(root: Path, mask_root: Path | None) -> Labels:
     for image in images:
         found = closest(image, by_name[nfc(image.stem)], root, mask_root or root)
         if len(found) == 1:
-            pairs[image] = Mask(
-                str(found[0]), stamp(found[0]) + stamp(image), partial(open_mask, found[0])
-            )
+            mask = found[0]
+            pairs[image] = Mask(str(mask), stamp(mask) + stamp(image), partial(open_mask, mask))
         elif found or splits.get(image) != "test":
             choices = f"could go with {' or '.join(map(str, found))}" if found else "has no mask"
             problems.append(f"{image} {choices}")

@@ -17,8 +17,8 @@ from project.files.rows import Row, is_id
 from project.files.tables import Table
 
 FEWEST = 64  # pixels in an image
-NUMBER = r"\d+(\.\d*)?(e-\d+)?"
-IN_ONE_CELL = re.compile(rf"\[?\s*({NUMBER}[\s,]+){{{FEWEST - 1}}}")
+LEVEL = r"\d+(\.\d*)?(e-\d+)?"
+IN_ONE_CELL = re.compile(rf"\[?\s*({LEVEL}[\s,]+){{{FEWEST - 1}}}")
 
 
 @dataclass
@@ -72,10 +72,9 @@ def read_pixels(path: Path, size: Size | None, encoding: str | None) -> PixelTab
 
 
 def is_header(cells: list[str]) -> bool:
-    numbers = [cell for cell in cells if re.fullmatch(NUMBER, cell.strip())]
-    counts_up = (
-        numbers[-FEWEST:] == [str(n) for n in range(len(numbers))][-FEWEST:]
-    )  # as pandas does
+    numbers = [cell for cell in cells if re.fullmatch(LEVEL, cell.strip())]
+    as_pandas_numbers_them = [str(n) for n in range(len(numbers))]
+    counts_up = numbers[-FEWEST:] == as_pandas_numbers_them[-FEWEST:]
     is_words = 2 * len(numbers) < len(cells) and not any(map(IN_ONE_CELL.match, cells))
     return is_words or (len(numbers) >= FEWEST and counts_up)
 

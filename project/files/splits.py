@@ -29,19 +29,16 @@ def divided(
         links = [(row[a], row[b]) for a, b in copies if a in row and b in row]
         images = replace(images, groups=join_groups(images.groups.tolist(), links=links))
     ids, strata = images.ids, images.strata().numpy()
-    groups = (ids if images.groups is None else images.groups[ids]).numpy()
+    groups = images.groups_of(ids).numpy()
     if images.folds is not None:
-        number, count = fold or (0, fold_count(images))
-        require(
-            count == fold_count(images) > 1, f"--data.fold_column has {fold_count(images)} fold(s)."
-        )
+        given = fold_count(images)
+        number, count = fold or (0, given)
+        require(count == given > 1, f"--data.fold_column has {given} fold(s).")
         held = (images.folds[ids] == number).numpy()
+    elif fold:
+        held = take_fold(strata, groups, *fold, seed)
     else:
-        held = (
-            take_fold(strata, groups, *fold, seed)
-            if fold
-            else hold_out(strata, groups, fraction, seed)
-        )
+        held = hold_out(strata, groups, fraction, seed)
     return images.only(ids[~held]), images.only(ids[held]) if held.any() else None
 
 

@@ -87,13 +87,13 @@ class Backbone(nn.Module):
         if size != list(images.shape[2:]):
             images = F.interpolate(images, size, mode="bilinear")
         images = self.normalize(images)
-        return (
-            backbones.pooled(self.body, images, self.stages) if self.stages else self.body(images)
-        )
+        if self.stages:
+            return backbones.features_at(self.body, images, self.stages)
+        return self.body(images)
 
     def features_key(self) -> str:
         """Equal for two bodies only if they give the same features."""
-        return backbones.digest_of([self.stages, self.size], self.normalize, self.body)
+        return backbones.weights_digest([self.stages, self.size], self.normalize, self.body)
 
     def calibrate_head(self, features: Tensor) -> None:
         self.standardize.calibrate(features)

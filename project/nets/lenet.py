@@ -11,9 +11,8 @@ class LeNet(nn.Module):
 
     def __init__(self, num_classes: int, channels: int, image_size: Size) -> None:
         super().__init__()
-        require(
-            min(sides(image_size)) >= 16, f"LeNet needs images of 16 px or more, not {image_size}."
-        )
+        is_large = min(sides(image_size)) >= 16
+        require(is_large, f"LeNet needs images of 16 px or more, not {image_size}.")
         height, width = (((side - 4) // 2 - 4) // 2 for side in sides(image_size))
         self.normalize = Normalize([0.5] * channels, [0.5] * channels)
         self.conv1 = nn.Conv2d(channels, 6, 5)

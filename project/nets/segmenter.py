@@ -36,21 +36,16 @@ class Segmenter(nn.Module):
         start = (False, None) if from_checkpoint else (pretrained, weights)
         body, self.stages, channels, strides = timm_encoder(backbone, coarsest, *start)
         self.normalize = Normalize(body.pretrained_cfg["mean"], body.pretrained_cfg["std"])
-        self.body, self.finest, self.multiple = (
-            body.requires_grad_(not frozen),
-            strides[0],
-            strides[-1],
-        )
+        self.body = body.requires_grad_(not frozen)
+        self.finest, self.multiple = strides[0], strides[-1]
         self.narrow = nn.ModuleList(nn.Conv2d(count, width, 1) for count in channels)
         self.mix = nn.ModuleList(block(width) for _ in channels[1:])
         self.head = nn.Conv2d(width, num_classes * self.finest**2, 1)  # for each pixel of a cell
 
     def parameter_groups(self) -> list[dict[str, Any]]:
         decoder = [p for part in (self.narrow, self.mix, self.head) for p in part.parameters()]
-        return [
-            {"params": decoder},
-            {"params": self.body.parameters(), "share": body_share(self.body)},
-        ]
+        body = {"params": self.body.parameters(), "share": body_share(self.body)}
+        return [{"params": decoder}, body]
 
     def forward(self, images: Tensor) -> Tensor:
         height, width = images.shape[2:]

@@ -47,10 +47,8 @@ def as_cell(label: Any) -> Any:
 
 def confusion_rows(scores: dict[str, Any], classes: list[str]) -> Iterator[list]:
     """A row for each true class, and a column for each answer. Of very many, only the pairs."""
-    pairs, names = (
-        Counter(zip(scores["target"].tolist(), scores["predicted"].tolist(), strict=True)),
-        [inert(x) for x in classes],
-    )
+    pairs = Counter(zip(scores["target"].tolist(), scores["predicted"].tolist(), strict=True))
+    names = [inert(name) for name in classes]
     if len(classes) > 1000:
         yield ["true", "predicted", "images"]
         yield from ([names[true], names[said], n] for (true, said), n in sorted(pairs.items()))
@@ -74,13 +72,10 @@ def say_classes(splits: dict[str, Any], spec: Any) -> None:
 
 
 def say_copies(train: Any, copies: list[list[str]], val: Any) -> None:
-    digests = Counter(
-        each.digests[row] for each in filter(None, (train, val)) for row in each.ids.tolist()
-    )
+    splits = filter(None, (train, val))
+    times = Counter(each.digests[row] for each in splits for row in each.ids.tolist())
     near = {digest for pair in copies for digest in pair}
-    if count := sum(
-        times for digest, times in digests.items() if digest in near or (near and times > 1)
-    ):
+    if near and (count := sum(n for digest, n in times.items() if digest in near or n > 1)):
         say(f"{count:,} images have a near-duplicate, and stay on its side of the split")
 
 

@@ -79,9 +79,8 @@ class Classify(Task):
     def score(self, batch: Batch) -> Scores:
         logits, targets = self.averaged(batch.images), batch.targets
         predicted = self.decide(logits.softmax(1))
-        return {"loss": self.criterion(logits, targets)} | measures.class_scores(
-            logits, predicted, targets
-        )
+        scores = measures.class_scores(logits, predicted, targets)
+        return {"loss": self.criterion(logits, targets)} | scores
 
     def metrics(self, scores: Scores) -> dict[str, Tensor]:
         are_ordered = all(label.lstrip("-").isdigit() for label in self.spec.labels)

@@ -28,9 +28,8 @@ class Regress(Task):
 
     def calibrate(self, training_targets: Callable[[], Tensor]) -> None:
         targets = training_targets().to(self.centre.device)
-        deviation, mean = torch.std_mean(
-            targets.reshape(len(targets), -1).double(), 0, correction=0
-        )
+        columns = targets.reshape(len(targets), -1).double()
+        deviation, mean = torch.std_mean(columns, 0, correction=0)
         self.centre, self.scale = mean.float(), deviation.float().where(deviation > 0, 1)
 
     def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
@@ -52,9 +51,8 @@ class Regress(Task):
 
     def metrics(self, scores: Scores) -> dict[str, Tensor]:
         values, names = scores["values"], self.output_names(scores["values"])
-        return {"loss": scores["loss"].mean()} | measures.of_numbers(
-            values, scores["target"], names
-        )
+        figures = measures.of_numbers(values, scores["target"], names)
+        return {"loss": scores["loss"].mean()} | figures
 
     def interpret(self, output: Tensor, original: Callable[[], Image.Image]) -> Prediction:
         values = dict(zip(self.output_names(output), output.tolist(), strict=True))

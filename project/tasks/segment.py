@@ -69,8 +69,15 @@ class Segment(Task):
         return as_picture(numbers, labels, self.spec.form.get("indices", []))
 
     def draw_samples(self, batch: Batch) -> Figure:
-        return masks.samples(*batch, self.spec.classes)
+        return masks.samples(*batch, self.spec.classes, self.spec.labels)
 
     def draw_scores(self, fetch: Callable[[Tensor], Batch], names: list[str]) -> dict[str, Figure]:
+        @torch.no_grad()
+        def show(row: int) -> tuple | None:
+            if row not in self.tally.shown and (batch := fetch(torch.tensor([row])))[0].ndim == 4:
+                predicted = self.infer(batch.images.to(self.device)).max(1).indices.cpu()
+                self.tally.shown[row] = *batch, predicted
+            return self.tally.shown.get(row)
+
         classes = self.output_names(self.tally.scores["counts"])
-        return masks.draw_all(self.tally.scores, classes, fetch, names, self)
+        return masks.draw_all(self.tally.scores, classes, self.spec.labels, show, names)

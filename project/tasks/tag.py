@@ -58,9 +58,8 @@ class Tag(Task):
 
     def adapt(self, scores: Scores) -> None:
         """One threshold for all tags: one each would learn the validation images by heart."""
-        self.threshold.fill_(
-            measures.best_threshold(scores["chances"], scores["target"], self.given)
-        )
+        best = measures.best_threshold(scores["chances"], scores["target"], self.given)
+        self.threshold.fill_(best)
         scores["given"] = self.given(scores["chances"])
 
     def metrics(self, scores: Scores) -> dict[str, Tensor]:
