@@ -244,8 +244,11 @@ def test_the_forms_of_a_table_of_pixels():
     def cells(image, separator=","):
         return separator.join(map(str, image.ravel().tolist()))
 
-    grey = ramp[..., :1]
+    grey, as_text = ramp[..., :1], sorted(range(100), key=str)
+    shuffled = ",".join(f"p{n}" for n in as_text)
     forms = [
+        (grey, f"label,{shuffled}", f"{{n}},{cells(grey.ravel()[as_text])}"),
+        (grey, f"Digits{',' * 100}\nlabel,{titles}", f"{{n}},{cells(grey)}"),
         (grey, f"id,{titles},label", f"x{{n}},{cells(grey)},{{n}}"),
         (grey, f"label;{titles.replace(',', ';')}", f"{{n}};{cells(grey, ';')}"),
         (grey, f",label,{titles}", f"{{n}},{{n}},{cells(grey / 255)}"),

@@ -9,6 +9,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from project.errors import UserError
+from project.files.exclusions import listed
 from project.files.labels import Reading, find_labels, read_names
 
 EXPECTED = {"1.jpg": "cat", "2.jpg": "dog", "3.jpg": "cat"}
@@ -262,3 +263,22 @@ def test_a_split_that_the_table_gives_is_kept(text):
 
 def test_accents_are_not_taken_for_japanese():
     assert read("1,Vië Gâbä-Luçvîmâ\n2,café\n") == {"1.jpg": "Vië Gâbä-Luçvîmâ", "2.jpg": "café"}
+
+
+def test_full_width_digits_and_a_long_minus_are_numbers():
+    grades = labels_in("id,severity\n1,０\n2,1\n3,２\n")
+    assert (grades.target, list(grades.values.values())) == ("grade", ["0", "1", "2"])
+    numbers = read("id,angle\n1,−1.5\n2,1\n3,２．５\n")
+    assert [each["angle"] for each in numbers.values()] == [-1.5, 1, 2.5]
+    assert read("id,label\n1,０\n2,0\n3,０\n", target="class")["1.jpg"] == "０"
+
+
+@pytest.mark.parametrize("option", ["group_column", "fold_column"])
+def test_an_empty_column_of_groups_or_folds_is_refused(option):
+    with pytest.raises(UserError, match="column patient is empty"):
+        read("id,label,patient\n1,cat,\n2,dog,\n3,cat,\n", **{option: "patient"})
+
+
+def test_a_list_of_exclusions_as_a_spreadsheet_saves_it():
+    Path("audit.csv").write_text("sep=;\nChecked;;\nPath;Finding;Other\na.jpg;duplicate;b.jpg\n")
+    assert listed(Path("audit.csv"), None) == ["a.jpg"]

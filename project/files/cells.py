@@ -3,6 +3,7 @@
 import ast
 import math
 import re
+import unicodedata
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -134,6 +135,12 @@ def ticked(entry: Entry, titles: list[str]) -> list[str]:
     if odd := set(entry.cells) - YES - NO:
         raise UserError(entry.complaint(f"has {min(odd)} in a column of 0 and 1"))
     return [title for title, cell in zip(titles, entry.cells, strict=True) if cell in YES]
+
+
+def plain_digits(cell: str) -> str:
+    """A Japanese keyboard types full-width digits, and a word processor a long minus."""
+    plain = unicodedata.normalize("NFKC", cell).replace("\N{MINUS SIGN}", "-")
+    return plain if re.fullmatch(r"[-+0-9.,]+", plain) else cell
 
 
 def as_number(cell: str, has_thousands: bool = False) -> float:

@@ -16,9 +16,10 @@ from project.files.tables import FileIndex
 
 def listed(path: Path, encoding: str | None) -> list[str]:
     tables = [rows for _, rows in readings(path, encoding) if rows]
-    for header, *rows in tables:
-        if "path" in header.cells and len(header.cells) > 1:
-            return [row[header.cells.index("path")].removeprefix("'") for row in rows]
+    for rows in tables:
+        for start, header in enumerate(rows[:10], 1):  # a spreadsheet may have put a title above
+            if "path" in (titles := [cell.lower() for cell in header.cells]) and len(titles) > 1:
+                return [row[titles.index("path")].removeprefix("'") for row in rows[start:]]
     if path.suffix.lower() == ".txt" and tables:  # whose names may hold commas and spaces
         return [line.strip() for line in read_text(path, encoding).splitlines() if line.strip()]
     return [row[0] for rows in tables[:1] for row in rows if row[0] != "path"]

@@ -8,7 +8,7 @@ from typing import Any
 from project.console import say
 from project.errors import UserError, require, require_none
 from project.files.archives import numbered_classes, unpacked
-from project.files.cells import NO, YES, Entry, Labels, read_cells
+from project.files.cells import NO, YES, Entry, Labels, plain_digits, read_cells
 from project.files.folders import (
     SPLIT_NAMES,
     find_images,
@@ -164,14 +164,20 @@ def note_columns(table: Table, how: Reading) -> list[int | None]:
 
 
 def groups_and_folds(table: Table, matched: Matched, how: Reading) -> list[dict[Any, str]]:
-    columns = note_columns(table, how)
-    return [{image: row[c] for row, image in matched if c is not None and row[c]} for c in columns]
+    notes = []
+    for c in note_columns(table, how):
+        notes.append({image: row[c] for row, image in matched if c is not None and row[c]})
+        if c is not None and not how.is_for_testing:
+            require(notes[-1], f"In {table.path}, column {table.title(c)} is empty.")
+    return notes
 
 
 def interpreted(
     entries: list[Entry], titles: list[str], how: Reading, is_named: bool, problems: list[str]
 ) -> Labels:
     require(entries, "No image has a label.")
+    if how.target != "class":  # which takes each cell as it stands
+        entries = [each._replace(cells=list(map(plain_digits, each.cells))) for each in entries]
     target = how.target or how.trained_on or kind_of(entries, titles, how.has_names, is_named)
     return read_cells(entries, titles, target, how.target == "class", problems)
 

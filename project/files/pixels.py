@@ -19,6 +19,7 @@ from project.files.tables import Table
 FEWEST = 64  # pixels in an image
 LEVEL = r"\d+(\.\d*)?(e-\d+)?"
 IN_ONE_CELL = re.compile(rf"\[?\s*({LEVEL}[\s,]+){{{FEWEST - 1}}}")
+PADDED_TITLE = re.compile(rf"[^,;\t]+[,;\t]{{{FEWEST - 1},}}")  # as a spreadsheet saves one
 
 
 @dataclass
@@ -35,6 +36,7 @@ def digests_of(pixels: np.ndarray) -> list[str]:
 def read_pixels(path: Path, size: Size | None, encoding: str | None) -> PixelTable:
     lines = read_text(path, encoding).splitlines()
     lines = [line for line in lines if line.lstrip(',;\t "')]
+    lines = lines[1:] if lines and PADDED_TITLE.fullmatch(lines[0]) else lines
     delimiter = max(",\t;", key="".join(lines[:3]).count)
     top = list(csv.reader(lines[:5], delimiter=delimiter, skipinitialspace=True))
     top = [cells if len(cells) == max(map(len, top)) else [] for cells in top]  # or it is a title
@@ -62,6 +64,7 @@ def read_pixels(path: Path, size: Size | None, encoding: str | None) -> PixelTab
             f"{path} is cut off or has a bad cell. Below its header, {cause}"
         ) from error
     require(len(values) == len(rows), f"{path} has a row without pixels.")
+    values = in_order(values, [header[column] for column in columns] if header else [])
     others = np.hstack([rows["before"], rows["after"]]).tolist()
     titles = header and Row(start, header[:before] + header[columns[-1] + 1 :])
     body = [Row(number, cells) for number, cells in enumerate(others, start + 1)]
@@ -69,6 +72,13 @@ def read_pixels(path: Path, size: Size | None, encoding: str | None) -> PixelTab
     ids = [row[column] for column in id_columns for row in body]
     table = Table(path, delimiter, titles or None, body, id_columns)
     return PixelTable(as_images(values, size, path), table, ids)
+
+
+def in_order(values: np.ndarray, titles: list[str]) -> np.ndarray:
+    """By the one number in each title. Sorted as text, pixel10 would come before pixel2."""
+    numbers = [list(map(int, re.findall("[0-9]+", title))) for title in titles]
+    is_shuffled = all(len(each) == 1 for each in numbers) and numbers != sorted(numbers)
+    return values[:, np.argsort(np.ravel(numbers))] if is_shuffled else values
 
 
 def is_header(cells: list[str]) -> bool:
