@@ -1,5 +1,6 @@
 # 87.2% on the CIFAR-10 test set, after a fit of 51 s on two CPU cores.
 seed_everything: 0
+ema: 0.9
 data:
   class_path: project.data.public.CIFAR10
   init_args:

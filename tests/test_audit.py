@@ -37,7 +37,8 @@ def test_each_kind_of_finding_and_leaving_them_out():
     Image.fromarray(stripes.numpy()).save("set/train/red/odd.png")
     before = {path: path.read_bytes() for path in Path("set").rglob("*.*")}
 
-    assert "look like" in run_cli(f"{AUDIT} --data.root set")
+    seeing = "--net.backbone resnet18.a1_in1k --net.pretrained true"  # to a random net all is alike
+    assert "look like" in run_cli(f"{AUDIT} {seeing} --data.root set")
     assert sorted(findings()) == [
         ("set/train/blue/3.png", "wrong_label", "red"),
         ("set/train/green/=leak.jpg", "duplicate", "set/test/green/100.png"),
@@ -79,6 +80,7 @@ def test_a_wrong_label_of_each_kind(kind, cell):
     run_cli(f"audit {flags} --output found")
     wrong = [row for row in findings() if row[1] == "wrong_label"]
     assert wrong[0][0] == "train/0.png" and len(wrong) < 8
+    assert all(other for _, _, other in wrong)
     assert kind == "number" or wrong[0][2] == {"classes": "red", "grade": "1"}[kind]
 
 
@@ -118,3 +120,27 @@ def test_a_runs_features_and_export(photos_run):
     closest = torch.cdist(centred, centred).fill_diagonal_(9e9).argmin(1)
     assert (closest // 8).tolist() == [0] * 8 + [1] * 8 + [2] * 8
     assert run.export("a.onnx").stat().st_size > 1000
+
+
+def test_of_two_copies_the_larger_and_the_rightly_labelled_one_is_kept():
+    make_photos("set", range(90))
+    Image.open("set/red/3.png").resize((80, 60)).save("set/red/0_small.png")
+    Image.open("set/red/6.png").resize((256, 192)).save("set/blue/0_large.png")
+    run_cli(f"{AUDIT} --data.root set")
+    assert sorted(findings()) == [
+        ("set/blue/0_large.png", "duplicate", "set/red/6.png"),
+        ("set/blue/0_large.png", "wrong_label", "red"),
+        ("set/red/0_small.png", "duplicate", "set/red/3.png"),
+    ]
+
+
+def test_an_edited_table_is_never_overwritten_and_a_deleted_file_may_stay_on_it():
+    make_photos("set", range(12))
+    for name in ("a", "b"):
+        Path(f"set/red/{name}.png").write_text(name)
+    run_cli(f"{AUDIT} --data.root set")
+    Path("set/red/a.png").unlink()
+    assert "Leaving out 1 " in run_cli(f"fit {TINY} --data.root set --data.exclude found/audit.csv")
+    lines("found/audit.csv", ["path,finding"])
+    assert "has been edited" in refusal(f"{AUDIT} --data.root set")
+    assert table("found/audit.csv") == [["path", "finding"]]

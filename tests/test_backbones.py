@@ -184,3 +184,8 @@ def test_a_new_head_owes_nothing_to_the_seed(local_weights):
         run_cli(f"fit {TINY} --data.root pics --data.batch_size 64 {flags} --name {seed}seed")
         tables.append([float(row["val/loss"]) for row in epoch_rows(f"runs/{seed}seed/version_0")])
     assert tables[0] == pytest.approx(tables[1], rel=1e-3)
+
+
+def test_a_grown_image_below_the_least_size_still_has_whole_patches():
+    net = Backbone(2, 56, "vit_small_patch14_dinov2.lvd142m", pretrained=False)
+    assert net.train()(torch.rand(2, 3, 28, 28)).shape == (2, 2)

@@ -1,7 +1,7 @@
 from pathlib import Path
 
 import pytest
-from helpers import QUICK, refusal, run_cli
+from helpers import QUICK, refusal, run_cli, run_process
 
 
 @pytest.mark.parametrize(
@@ -74,3 +74,7 @@ def test_errors_in_the_users_code_keep_their_traceback():
     with pytest.raises(OSError, match="mine") as error:
         run_cli(f"fit {QUICK} --net broken_net.Net")
     assert error.traceback[-1].path.name == "broken_net.py"
+
+
+def test_help_on_a_part_by_its_short_name_in_a_new_process():
+    assert "--data.labels" in run_process("fit --data.help Photos").stdout

@@ -51,6 +51,9 @@ def test_a_copy_has_one_family_of_recipes_and_what_it_imports():
     for page in [Path("birds/README.md"), *Path("birds/docs").glob("*.md")]:
         for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text("utf-8")):
             assert (page.parent / target).exists(), f"{page.name}: {target}"
+    pages = "".join(page.read_text("utf-8") for page in Path("birds/docs").glob("*.md"))
+    assert "## Tags" in pages
+    assert not re.search("--config (segment|pixels)|birds new", pages)
     run_cli("new numerals")
     assert Path("numerals/numerals/data/digits.npz").exists()
     assert "competition" not in names("numerals/docs", "*.md")

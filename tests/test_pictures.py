@@ -192,3 +192,22 @@ def test_the_autograd_graph_has_each_step_once():
     assert [dot.count(name) for name in ("Add", "Exp", "Mul", "Mean", "x\\n(2,)", "->")] == [
         1
     ] * 5 + [6]
+
+
+def test_patch_tokens_go_back_on_a_grid_that_is_not_square():
+    tokens = torch.arange(-1.0, 8 * 16).view(1, -1, 1)  # a class token, then the patches
+    maps = layers.as_maps(tokens, torch.zeros(1, 3, 112, 224))
+    assert maps[0, 0].equal(torch.arange(8.0 * 16).view(8, 16))
+
+
+def test_more_depths_leave_gradcam_alone_and_the_second_head_is_not_called_dead():
+    image, heats = torch.rand(1, 3, 96, 96), []
+    for depths in (0, 2):
+        torch.manual_seed(0)
+        net = Backbone(2, 96, "test_vit", False, frozen=True, solve=True, depths=depths).eval()
+        net.head.weight.data[:, : net.own_width] = torch.linspace(-1, 1, net.own_width).sin()
+        net.head.weight.data[:, net.own_width :], net.is_held_out = 1e-9, True
+        heats.append(gradcam.gradcam(net, net, image)[0])
+    assert torch.allclose(*heats, atol=0.01)
+    sizes = gradients.sizes(net, lambda: net(image).sum())
+    assert "head.weight" in sizes and "extra.weight" not in sizes

@@ -234,6 +234,7 @@ def test_from_a_table_of_pixels_to_a_submission(first):
     run_cli("predict --input test.csv --sample sample.csv --output out.csv")
     assert table("out.csv")[:0:-1] == [[str(n + first), str((100 + n) % 3)] for n in range(7)]
     assert "test/acc           1.0" in run_cli("test --input train.csv")
+    assert "not in --labels" in refusal("test --input test.csv --labels sample.csv")
     assert "each of the 60 rows" in refusal("predict --input train.csv --sample sample.csv")
 
 

@@ -282,3 +282,8 @@ def test_an_empty_column_of_groups_or_folds_is_refused(option):
 def test_a_list_of_exclusions_as_a_spreadsheet_saves_it():
     Path("audit.csv").write_text("sep=;\nChecked;;\nPath;Finding;Other\na.jpg;duplicate;b.jpg\n")
     assert listed(Path("audit.csv"), None) == ["a.jpg"]
+
+
+def test_a_row_without_an_image_is_not_blamed_on_its_label():
+    with pytest.raises(UserError, match=r"must name one image.*\n  row 5: 4 has no image"):
+        read("id,label\n1,cat\n2,dog\n3,cat\n4,dog\n")

@@ -1,12 +1,23 @@
 """Scores that do not flatter: copies stay together, and nothing is chosen on a fold."""
 
+import shutil
 import statistics
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
-from helpers import SMALL, TINY, checkpoint, refusal, results, run_cli, table
+from helpers import (
+    SMALL,
+    TINY,
+    checkpoint,
+    epoch_rows,
+    make_classes,
+    refusal,
+    results,
+    run_cli,
+    table,
+)
 from PIL import Image, ImageEnhance, ImageOps
 from tasks import lines, make_pixel_table, make_task, texture
 from torch.nn import functional as F
@@ -137,7 +148,7 @@ def test_compare_tells_noise_from_a_difference():
     assert "trainer.limit_train_batches 30 30 2 30" in said
     assert not [line for line in said if "batch_size" in line]
     assert [
-        line for line in said if "not scored on the same images" in line and "1, 2, 3 | 4" in line
+        line for line in said if line.startswith("[1, 2, 3] and [4] were not scored on the same")
     ]
     verdicts = {line[0]: line for line in said if line.endswith(("noise", "best"))}
     assert verdicts.pop("3").endswith("more than noise")
@@ -195,3 +206,20 @@ def test_copies_have_no_say_in_the_penalty_of_a_head():
         for size in (3, 1)
     )
     assert together >= 150 and apart == 2
+
+
+def test_a_test_on_images_that_the_run_has_met_says_so(photos_run):
+    make_classes("new", {"red": 2, "blue": 2})
+    assert "flatter" not in run_cli("test --input new")
+    shutil.copy("pics/red/0.png", "new/red/again.png")
+    assert "validated on 1 of these" in run_cli("test --input new")
+    assert "validated on 24 of these" in run_cli("test --input pics")
+
+
+def test_patience_is_not_renewed_by_the_loss_that_breaks_ties():
+    make_classes("pics", {"red": 8, "blue": 8})
+    flags = "--net.solve false --trainer.max_epochs 20 --patience 2"
+    run_cli(f"fit {TINY} --data.root pics {flags}")
+    rows = epoch_rows("runs/photos/version_0")
+    assert [row["val/acc"] for row in rows] == [1, 1, 1]
+    assert rows[2]["val/loss"] < rows[1]["val/loss"] < rows[0]["val/loss"]

@@ -1,6 +1,7 @@
 """The audit's checks. Each gives its findings, with their gravity and the images to show."""
 
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, NamedTuple
 
 import torch
@@ -49,12 +50,17 @@ def pairs_of_copies(images: Collection, suspects: Tensor) -> list[Pair]:
     return [pair for pair in same if pair[0] != pair[1]] + near
 
 
-def duplicates(images: Collection, pairs: list[Pair]) -> list[Found]:
-    """Leaving out each `path` keeps one of every set of copies, and that one in the test set."""
+def duplicates(images: Collection, pairs: list[Pair], doubted: set[int]) -> list[Found]:
+    """Leaving out each `path` keeps the worthiest of every set of copies."""
     worst: dict[int, Found] = {}
     names, splits, labels = images.names, images.splits, images.captions
+
+    @cache
+    def worth(n: int) -> tuple:
+        return ("train", "val", "test").index(splits[n]), n not in doubted, images.bulk(n), -n
+
     for *pair, agreement in pairs:
-        drop, keep = sorted(pair, key=lambda n: (("train", "val", "test").index(splits[n]), -n))
+        drop, keep = sorted(pair, key=worth)
         notes, gravity = [], agreement
         if splits[drop] != splits[keep]:
             notes, gravity = [f"across {splits[drop]} and {splits[keep]}"], gravity + 1
@@ -68,9 +74,9 @@ def duplicates(images: Collection, pairs: list[Pair]) -> list[Found]:
 
 
 def outliers(images: Collection, loneliness: Tensor, likeness: Tensor) -> list[Found]:
-    found = []
+    found, usual = [], likeness.nanmedian()
     for n in (loneliness > 1).nonzero()[:, 0].tolist():
-        detail = f"its likeness to the closest image is {likeness[n, 0]:.2f}"
+        detail = f"likeness to its neighbours {likeness[n]:.2f}; usually {usual:.2f}"
         finding = Finding(images.names[n], "outlier", "", detail)
         found.append(Found(float(loneliness[n]), finding, [n]))
     return found
@@ -88,13 +94,16 @@ def wrong_labels(
     for _ in range(2):  # the second round does not learn from what the first one doubts
         ignored = is_odd | (doubt > 1)
         outputs = findings.out_of_fold(task, batch, kind.strata(targets), groups[:count], ignored)
-        doubt, others = findings.doubts(outputs, targets, kind.target)
+        doubt, others = findings.doubts(task, outputs, targets)
     found = []
     for n in ((doubt > 1) & ~is_odd).nonzero()[:, 0].tolist():
         other, detail = str(as_cell(kind.cell(others[n]))), f"labelled {images.captions[n]}"
         if targets.ndim == 1:
             given, rival = outputs[n, targets[n]], outputs[n, others[n]]
             detail += f", which gets {given:.1%} against {rival:.1%}"
+        elif kind.target == "classes":
+            tag = (outputs[n] - targets[n]).abs().argmax()
+            detail += f", but {kind.names[tag]} gets {outputs[n, tag]:.1%}"
         finding = Finding(images.names[n], "wrong_label", other, detail)
         found.append(Found(float(doubt[n]), finding, [n]))
     return found

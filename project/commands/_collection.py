@@ -18,6 +18,7 @@ from project.engine.protocols import Spec
 from project.errors import BadFiles, require
 from project.files.archives import as_named
 from project.files.cache import Cached
+from project.files.decode import opened
 from project.files.folders import unlabelled_test
 from project.files.inputs import Inputs, decode_inputs
 from project.nets.backbone import Backbone
@@ -43,6 +44,9 @@ class Part:
     @property
     def images(self) -> Images:
         return self.data.images(self.key)
+
+    def file(self, row: int) -> Path | None:
+        return self.data.files[row] if isinstance(self.data, Photos) else None
 
     def names(self) -> list[str]:
         """Such that --data.exclude, and the user, can find them."""
@@ -70,6 +74,7 @@ class Collection:
             self.parts.append(Part("test", self.other_images(unlabelled, data), "train"))
 
         rows = [(part, part.images, row) for part in self.parts for row in part.images.ids.tolist()]
+        self.files = [part.file(row) for part, _, row in rows]
         self.names = [name for part in self.parts for name in part.names()]
         self.splits = [part.split for part, _, _ in rows]
         self.digests = [images.digests[row] if images.digests else "" for _, images, row in rows]
@@ -103,6 +108,13 @@ class Collection:
         names = [f"{path.name}: {found.name_of(row, path)}" for row in range(len(found.sources))]
         data.loaded["train"] = Images(pixels, torch.zeros(len(names)), names=names)
         return data
+
+    def bulk(self, position: int) -> tuple[int, int]:
+        """Its file's pixels and bytes. Of two copies, the one with more has lost less."""
+        if (path := self.files[position]) is None:
+            return 0, 0
+        with opened(path) as image:
+            return image.width * image.height, path.stat().st_size
 
     def pixels(self, positions: Tensor) -> Tensor:
         """From 0 to 1, or as bytes if they are stored so."""

@@ -1,5 +1,6 @@
 """Find duplicates, wrong labels, outliers and unusable images."""
 
+import filecmp
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
@@ -22,6 +23,7 @@ from project.reports.tables import inert, write_csv
 
 DEFAULT_RECIPE = "photos"
 KINDS = ("unusable", "wrong_label", "duplicate", "outlier")  # the worst first
+ORIGINAL = ".as-written.csv"  # tells whether the user has worked on audit.csv
 
 
 @dataclass
@@ -56,12 +58,14 @@ def audit_of(
     likeness, neighbours = findings.neighbours_of(own)
     pairs, is_blank = checks.pairs_of_copies(images, neighbours[:, :2]), checks.blank_ones(images)
     groups = join_groups(range(len(own)), links=[pair[:2] for pair in pairs])
-    loneliness = findings.loneliness(likeness, neighbours, groups) * ~is_blank
+    likeness = findings.likeness_to_others(likeness, neighbours, groups)
+    loneliness = findings.loneliness(likeness) * ~is_blank
 
-    found = checks.unusable(images, is_blank) + checks.outliers(images, loneliness, likeness)
-    found += checks.duplicates(images, [pair for pair in pairs if not is_blank[pair[0]]])
-    if images.has_labels:
-        found += checks.wrong_labels(images, task, features, groups, is_blank | (loneliness > 1))
+    is_odd = is_blank | (loneliness > 1)
+    found = checks.wrong_labels(images, task, features, groups, is_odd) if images.has_labels else []
+    doubted = {each.shown[0] for each in found}
+    found += checks.duplicates(images, [pair for pair in pairs if not is_blank[pair[0]]], doubted)
+    found += checks.unusable(images, is_blank) + checks.outliers(images, loneliness, likeness)
     found.sort(key=lambda each: (KINDS.index(each.finding.finding), -each.gravity))
     result = Audit([each.finding for each in found], output or runs.new_folder(root / "audit"))
 
@@ -79,11 +83,15 @@ def check_output(output: Path, read: list[Path]) -> None:
     require(not output.is_file(), "--output is a folder.")
     require_writable([output / "audit.csv", *(output / f"{x}.png" for x in sheets.TITLES)], read)
     require_outside(output, read)
+    table, original = output / "audit.csv", output / ORIGINAL
+    is_intact = not table.exists() or (original.exists() and filecmp.cmp(table, original, False))
+    require(is_intact, f"{table} has been edited, and would be lost. Choose another --output.")
 
 
 def write_report(result: Audit, found: list[Found], images: Collection, least_alike: list) -> None:
     rows = [[inert(cell) for cell in vars(each).values()] for each in result.findings]
-    write_csv(result.dir / "audit.csv", [["path", "finding", "other", "detail"], *rows])
+    for name in ("audit.csv", ORIGINAL):
+        write_csv(result.dir / name, [["path", "finding", "other", "detail"], *rows])
     entries: dict[str, list] = {name: [] for name in sheets.TITLES}
     entries["test_set"] = [("", shown) for shown in least_alike]
     for _, finding, shown in found:
@@ -105,7 +113,8 @@ def say_summary(result: Audit, images: Collection) -> None:
     if result.test_auroc is not None:
         verdict = "look different from" if result.test_differs else "look like"
         say(f"The test images {verdict} the others (AUROC {result.test_auroc:.2f}).")
-    say(f"\nWrote audit.csv and the sheets to {short(result.dir)}")
+    written = [path.name for path in sorted(result.dir.glob("*.png")) if path.stem in sheets.TITLES]
+    say(f"\nWrote {', '.join(['audit.csv', *written])} to {short(result.dir)}")
     if result.findings:
         flag = f"--data.exclude {short(result.dir / 'audit.csv')}"
         say(f"Look at them, and delete the rows that are fine. To leave out the rest, add {flag}")

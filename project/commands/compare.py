@@ -58,8 +58,8 @@ def compare(*run: Path, split: Literal["val", "test"] = "val", metric: str | Non
             else:
                 say(f"Run {number + 1} has no interval. {each.remark or f'It has no {name}.'}")
         if len(alike) > 1:
-            sets = " | ".join(", ".join(str(n + 1) for n in numbers) for numbers in alike.values())
-            say(f"These were not scored on the same images and labels, so do not compare: {sets}")
+            sets = " and ".join(str([n + 1 for n in numbers]) for numbers in alike.values())
+            say(f"{sets} were not scored on the same images and labels. Compare only within each.")
         for numbers in alike.values():
             if len(numbers) > 1:
                 say_differences({n + 1: entries[n] for n in numbers}, split, name)
@@ -90,7 +90,7 @@ def measured(path: Path, split: str) -> Entry:
             scores = pooled([evaluation.scores_of(job, split) for job in jobs])
         require(scores, "Its validation_step is its own.")
     except UserError as error:
-        entry.remark = first_line(error)
+        entry.remark = re.split(r"(?<=\.) ", first_line(error))[0]  # without the remedy
         return entry
     images, task = jobs[0].data.images(split), jobs[0].task
     truths = images.targets.view(len(images.targets), -1).tolist()

@@ -82,7 +82,7 @@ def write_onnx(job: Job, output: Path) -> None:
             agrees, f"The ONNX model differs from the checkpoint by {gap:.2g}, so it is not kept."
         )
     write(output, content)
-    say(f"Wrote {short(output)} ({len(content) / 1e6:.1f} MB), within {gap:.0e} of the checkpoint")
+    say(f"Wrote {short(output)} ({len(content) / 1e6:.3g} MB), within {gap:.0e} of the checkpoint")
     own = spec.own_preprocessing or (job.config["data"] or {}).get("init_args", {}).get("transform")
     values = "as your own transform leaves them" if own else "from 0 to 1"
     say(f"Input: images, float32 [batch, {', '.join(map(str, spec.shape))}], {values}")

@@ -5,6 +5,7 @@ import subprocess
 from functools import partial
 from pathlib import Path
 
+from torch import Tensor
 from torch.utils.tensorboard import SummaryWriter
 
 from project.commands._inference import as_image_task, on_files, only_one, prepared
@@ -34,9 +35,11 @@ def inspect(trained: list[Experiment], input: Path | None = None) -> None:
     hold_out(task, not input)
     batch = pick_images(job, input)
     batch = batch._replace(images=prepared(job, batch.images))
-    heat, outputs = gradcam.gradcam(task, net, batch.images)
-    captions = ["\n"] * len(outputs)
-    if classes and outputs.ndim == 2 and task.spec.target != "number":
+    has_masks = task.spec.target == "mask"
+    answer = (lambda images: foreground(task(images))) if has_masks else task
+    heat, outputs = gradcam.gradcam(answer, net, batch.images)
+    captions = ["all but the\nbackground" if has_masks else "\n"] * len(outputs)
+    if classes and outputs.ndim == 2 and task.spec.target not in ("number", "mask"):
         confidence, predicted = task.infer(batch.images).detach().max(1)
         captions = [f"{classes[n]}\n{p:.0%}" for n, p in zip(predicted, confidence, strict=True)]
     if input and classes:  # the user's image has no label, so the loss is against the net's answer
@@ -69,6 +72,11 @@ def inspect(trained: list[Experiment], input: Path | None = None) -> None:
         else:
             say("Install Graphviz to have graph.dot drawn too.")
     say(f"Wrote {', '.join(written)} to {short(folder / 'report')}")
+
+
+def foreground(logits: Tensor) -> Tensor:
+    """[N, 1]: by how much other classes beat the background, over the pixels where they do."""
+    return (logits[:, 1:].amax(1) - logits[:, 0]).relu().sum((1, 2))[:, None]
 
 
 def pick_images(job: Job, path: Path | None) -> Batch:

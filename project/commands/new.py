@@ -54,6 +54,7 @@ def new(folder: Path, config: str = DEFAULT, all: bool = False) -> None:
         text = text.replace(f'DEFAULT = "{DEFAULT}"', f'DEFAULT = "{config}"')
         for blank in blanks if extras in source.parents else []:
             text = text.replace(blank, blanks[blank])
+        text = without_foreign_sections(text, places) if source.suffix == ".md" else text
         for link, title, page in re.findall(r"(\[([^]]+)]\((\w+\.(?:md|ipynb))\))", text):
             text = text if TEMPLATE / "docs" / page in places else text.replace(link, title)
         write(folder / place, text)
@@ -61,6 +62,16 @@ def new(folder: Path, config: str = DEFAULT, all: bool = False) -> None:
             (folder / place).chmod(0o755)
     start = "pip install -e .\n  python starter.py fit" if is_starter else f"scripts/run fit{flags}"
     say(f"Made {folder}. Next:\n  cd {shlex.quote(str(folder))}\n  {start}")
+
+
+def without_foreign_sections(page: str, places: dict[Path, Path]) -> str:
+    """Those that open with a recipe which the copy lacks, or with this command."""
+
+    def applies(section: str) -> bool:
+        opening = re.match(r"## .*\n\n`(?:fit --config (\w+)|\w+ new )", section)
+        return not opening or TEMPLATE / "configs" / f"{opening[1]}.yaml" in places
+
+    return "".join(filter(applies, re.split(r"(?m)^(?=## )", page)))
 
 
 def files(start: Path) -> list[Path]:

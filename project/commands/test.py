@@ -45,6 +45,7 @@ def on_folder(job: Job, folder: Path, labels: Path | None = None) -> Job:
         order = settings.get("data.run_order", "column")
         data: Labelled = MaskedPhotos(folder, run_order=order, **shared)
     elif isinstance(job.data, Pixels) and not image_folder(folder).is_dir():
+        require(not labels, "A table of pixels needs its labels in a column, and not in --labels.")
         data = Pixels(folder, transform=job.data.transform, **shared)
     else:
         pattern = None if labels else settings.get("data.label_pattern")

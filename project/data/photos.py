@@ -118,7 +118,7 @@ class Photos(Labelled):
         root = self.folder
         labels = without_excluded(self.find(root).in_order_of_splits(), self)
         labels = labels.without(self.unreadable)
-        files = list(labels.values)
+        files = self.files = list(labels.values)
         require(files, f"There are no images in {self.root}.")
         self.image_size = self.image_size or working_size(files)
         cache = cache_folder(root, self.image_size)

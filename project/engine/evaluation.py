@@ -11,7 +11,7 @@ from lightning import Trainer
 from lightning.pytorch.callbacks import LambdaCallback
 from lightning.pytorch.utilities.model_helpers import is_overridden
 
-from project.engine import conditions, fitting, runs
+from project.engine import conditions, fitting, runs, seen
 from project.engine.folder import RunFolder, RunLogger, tensorboard_writers
 from project.engine.job import Job
 from project.engine.loaders import Peek
@@ -32,7 +32,7 @@ def measure(job: Job, split: str, callbacks: list, logger: Any = False) -> tuple
     """The figures of "val" or "test". This alone writes nothing."""
     task, saved, hook = job.task, job.saved, "test_step" if split == "test" else "validation_step"
     require(is_overridden(hook, task), f"Add a {hook} to {type(task).__name__}.")
-    remedy = "To score a folder of class folders, use test --input FOLDER."
+    remedy = "Name others: test --input FOLDER or, in Python, run.test(FOLDER)."
     if not isinstance(job.data, ImageSource):
         remedy = f"Give it a {split}_dataloader."
     require(fitting.has(job, split), f"This run's data has no labelled {split} images. {remedy}")
@@ -65,6 +65,8 @@ def evaluate(job: Job, split: str, place: Path | None = None) -> tuple[Row, Path
     task, saved = job.task, job.saved
     folder = RunFolder(job.parent, place or (saved.run if saved else None))
     results, trainer = measure(job, split, [folder], RunLogger(folder, draws_curves=False))
+    if split == "test":
+        seen.say_if_tested_on_known(job)
     measured_on = conditions.of_score(job, trainer, split)
     label, step = conditions.label_for(measured_on), saved.step if saved else 0
     name = f"results_{label}" if label else "results"

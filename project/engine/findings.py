@@ -17,6 +17,7 @@ FOLDS = 4
 MOST_BELIEF, LEAST_ODDS = 0.08, 5  # in the given class; for another class against it
 MOST_ERRORS = 5  # times the usual error of a number
 MOST_DISTANCE = 5  # from the usual distance to the neighbours, in units of its spread
+LEAST_SPREAD = 0.05  # or, among very similar images, a torn leaf would be a stranger
 LEAST_AUROC = 0.7
 
 
@@ -38,14 +39,14 @@ def out_of_fold(task: Any, batch: Batch, strata: Tensor, groups: Tensor, ignored
     return outputs
 
 
-def doubts(outputs: Tensor, targets: Tensor, target: str) -> tuple[Tensor, Tensor]:
+def doubts(task: Any, outputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
     """How doubtful each label is, where above 1 is worth a look; and what it might be instead."""
-    if target == "number":
+    if (target := task.spec.target) == "number":
         errors = (outputs - targets).abs()
         return (errors / (MOST_ERRORS * 1.48 * errors.median(0).values + 1e-30)).amax(1), outputs
     if target == "classes":
-        beliefs = outputs.where(targets > 0, 1 - outputs)
-        return MOST_BELIEF / beliefs.amin(1).clamp(min=1e-9), outputs > 0.5
+        beliefs, given = outputs.where(targets > 0, 1 - outputs), task.given(outputs)
+        return MOST_BELIEF / beliefs.amin(1).clamp(min=1e-9) * (given != targets).any(1), given
     belief = outputs.gather(1, targets[:, None])[:, 0].clamp(min=1e-9)
     rival, other = outputs.max(1)
     # Among many classes any belief is small, so the rival must also be as sure as its class is.
@@ -57,12 +58,17 @@ def doubts(outputs: Tensor, targets: Tensor, target: str) -> tuple[Tensor, Tenso
     return doubt * is_clear, other
 
 
-def loneliness(likeness: Tensor, neighbours: Tensor, groups: Tensor) -> Tensor:
-    """Above 1 for an image that is unlike all others, apart from its own copies."""
+def likeness_to_others(likeness: Tensor, neighbours: Tensor, groups: Tensor) -> Tensor:
+    """The median over each image's neighbours, apart from its own copies."""
     is_other = (groups[neighbours] != groups[:, None]) & (neighbours >= 0)
-    distance = (1 - likeness).where(is_other, torch.nan).nanmedian(1).values.clamp(min=0).sqrt()
+    return likeness.where(is_other, torch.nan).nanquantile(0.5, 1, interpolation="higher")
+
+
+def loneliness(likeness: Tensor) -> Tensor:
+    """Above 1 for an image that is unlike all others."""
+    distance = (1 - likeness).clamp(min=0).sqrt()
     usual = distance.nanmedian()
-    spread = (distance - usual).abs().nanmedian().clamp(min=0.02)
+    spread = (distance - usual).abs().nanmedian().clamp(min=LEAST_SPREAD)
     return ((distance - usual) / spread / MOST_DISTANCE).nan_to_num(0)
 
 

@@ -13,7 +13,7 @@ from lightning.pytorch.utilities.model_helpers import is_overridden
 from torch import nn
 
 from project import PACKAGE
-from project.engine import hardware, runs
+from project.engine import hardware, runs, seen
 from project.engine.checkpoints import Checkpoints, require_same_basis
 from project.engine.folder import RunFolder, RunLogger
 from project.engine.history import History
@@ -25,7 +25,6 @@ from project.engine.protocols import ImageSource
 from project.engine.ranking import Ranking
 from project.engine.stopping import EarlyStop, Interruptions
 from project.engine.trainer import make_trainer
-from project.engine.warm_start import learnt, require_unseen_validation
 from project.errors import require
 
 
@@ -96,7 +95,7 @@ def check_settings(job: Job) -> None:
     own = [name for name in own if name != "SyncBatchNorm"] if job.flags["sync_batchnorm"] else []
     require(not own, f"--trainer.sync_batchnorm would change what {own and own[0]} computes.")
     if not job.saved:
-        return require_unseen_validation(job)
+        return seen.require_unseen_validation(job)
     epochs, done = job.flags.get("max_epochs") or 0, len(job.saved.history["rows"])
     require(not 0 < epochs < done, f"This run has done {done} epochs already. Ask for more.")
     for part in ("optimizer", "lr_scheduler"):
@@ -109,12 +108,13 @@ def check_settings(job: Job) -> None:
 def description(job: Job) -> dict[str, Any]:
     """What a checkpoint needs beyond Lightning's own content."""
     seed = job.data.seed if isinstance(job.data, ImageSource) else 0
+    images = {"learnt": seen.learnt(job), "met": seen.met(job)}
     here = {"package": PACKAGE.name, "cwd": str(Path.cwd()), "machine": hardware.describe_machine()}
     return {
         "config": job.config,
         "spec": job.spec and vars(job.spec),  # not a copy: a task may yet number its classes
         "own_criterion": job.own_criterion,
-        "data": {"seed": seed, "fingerprint": job.fingerprint(), "learnt": learnt(job)},
+        "data": {"seed": seed, "fingerprint": job.fingerprint()} | images,
         "origin": here,
     }
 

@@ -30,6 +30,9 @@ def chosen_by(flags: Sequence[str]) -> tuple[dict[str, Any], list[str]]:
         if (part := name[2:].removesuffix(".class_path")) in PARTS and name.startswith("--"):
             chosen |= spelled_out({part: get_loader("yaml")(value or next(rest, "null"))})
             flag = f"--{part}={json.dumps(chosen[part])}"
+        elif (part := name[2:].removesuffix(".help")) in PARTS and name.startswith("--"):
+            value = value or next(rest, "")
+            flag = f"{name}={full_name(value, part)}" if value else name
         spelled.append(flag)
     return chosen, spelled
 
@@ -108,7 +111,7 @@ def without_leftovers(layers: list[dict[str, Any]]) -> list[dict[str, Any]]:
 
 
 def leftovers_of_a_task(model: type[LightningModule]) -> list[str]:
-    keys = ["optimizer", "lr_scheduler", "tta", "cuda_graph"]
+    keys = ["optimizer", "lr_scheduler", "tta", "ema", "cuda_graph"]
     net = inspect.signature(model).parameters.get("net")
     keys += [] if net and net.default is net.empty else ["net"]
     return keys + ([] if model.train_dataloader is LightningModule.train_dataloader else ["data"])

@@ -96,9 +96,11 @@ class EarlyStop(Late):
         self.history, self.patience = history, patience
 
     def _check(self, trainer: Trainer, task: Any) -> None:
-        best, monitor = self.history.best, self.history.ranking.monitor
-        since = [s for s in self.history.scores if best and s["epoch"] > best["epoch"]]
-        if sum(monitor in score for score in since) >= self.patience and not trainer.should_stop:
+        ranking, monitor = self.history.ranking, self.history.ranking.monitor
+        # Without the loss that breaks ties, which may creep down for ever.
+        merits = [ranking.merit(score)[0] for score in self.history.scores if monitor in score]
+        since = len(merits) - 1 - merits.index(max(merits)) if merits else 0
+        if since >= self.patience and not trainer.should_stop:
             say(f"Stopping early: no better {monitor} in {self.patience} check(s)")
             trainer.should_stop = True
 

@@ -74,9 +74,9 @@ class Labels:
 
 
 def read_cells(
-    entries: list[Entry], titles: list[str], target: str, as_it_stands: bool, problems: list[str]
+    entries: list[Entry], titles: list[str], target: str, as_it_stands: bool, unmatched: list[str]
 ) -> Labels:
-    """Every cell that does not fit the kind of target is listed, after those `problems`."""
+    """Every cell that does not fit the kind of target is listed, after the `unmatched` rows."""
     form: dict[str, Any] = {}
     if len(titles) > 1 and target != "number":
         said = {title for entry in entries for title in ticked(entry, titles)}
@@ -110,6 +110,7 @@ def read_cells(
     require(target != "grade" or len(titles) == 1, "Grades come from one --data.label_column.")
     values: dict[Any, Any] = {}
     first_row: dict[Any, int] = {}
+    problems = []
     for entry in entries:
         try:
             new = value(entry)
@@ -124,7 +125,8 @@ def read_cells(
             problems.append(f"{rows}: {entry.image.name} is both {old} and {new}")
     wanted = {"class": "one class. For several, add --data.target classes", "classes": "its tags"}
     heading = f"Each image needs {wanted.get(target, f'a {target}')}. {AS_CLASSES}"
-    require_none(problems, heading)
+    heading = heading if problems else "Each row must name one image. Mend or delete these:"
+    require_none([*unmatched, *problems], heading)
     if target in ("class", "classes") and not as_it_stands:
         each: Any = (value if target == "classes" else [value] for value in values.values())
         require_one_spelling({label for labels in each for label in labels})

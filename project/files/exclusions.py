@@ -9,7 +9,7 @@ from project.console import say
 from project.errors import require_none
 from project.files.cells import Labels
 from project.files.disk import read_text
-from project.files.folders import relative_names
+from project.files.folders import is_image, relative_names
 from project.files.rows import readings
 from project.files.tables import FileIndex
 
@@ -42,7 +42,8 @@ def excluded(
         elif not is_elsewhere(Path(name)):
             # Not by the name alone, or test/3.png would take train/3.png with it.
             matches = index.files.get(name.replace("\\", "/").removeprefix("./"), [])
-            problems += [] if len(matches) == 1 else [f"{name} fits {len(matches)} images"]
+            if len(matches) > 1 or not (matches or was_deleted(Path(name), given)):
+                problems.append(f"{name} fits {len(matches)} images")
             found.update(matches)
     require_none(problems, f"Each line of {path} must name one file:")
     say(f"Leaving out {len(found):,} image(s) that {path.name} names")
@@ -77,3 +78,8 @@ def without_excluded(labels: Labels, data: Any) -> Labels:
 def is_elsewhere(path: Path) -> bool:
     """A real file that is no part of this data, such as a test image."""
     return path.exists() or any(above.is_file() for above in path.parents)
+
+
+def was_deleted(path: Path, root: Path) -> bool:
+    """From a folder that is still there, as one does with the broken files that an audit names."""
+    return is_image(path) and path.parent.is_dir() and root.resolve() in path.resolve().parents

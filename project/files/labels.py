@@ -173,13 +173,13 @@ def groups_and_folds(table: Table, matched: Matched, how: Reading) -> list[dict[
 
 
 def interpreted(
-    entries: list[Entry], titles: list[str], how: Reading, is_named: bool, problems: list[str]
+    entries: list[Entry], titles: list[str], how: Reading, is_named: bool, unmatched: list[str]
 ) -> Labels:
     require(entries, "No image has a label.")
     if how.target != "class":  # which takes each cell as it stands
         entries = [each._replace(cells=list(map(plain_digits, each.cells))) for each in entries]
     target = how.target or how.trained_on or kind_of(entries, titles, how.has_names, is_named)
-    return read_cells(entries, titles, target, how.target == "class", problems)
+    return read_cells(entries, titles, target, how.target == "class", unmatched)
 
 
 def split_column(table: Table, label_column: str | None) -> int | None:

@@ -1,4 +1,5 @@
 import copy
+import math
 from pathlib import Path
 from typing import Any
 
@@ -83,7 +84,7 @@ class Backbone(nn.Module):
     def features(self, images: Tensor) -> Tensor:
         # Below 32 px a strided layer gets one pixel, for which bf16 gradients on a CPU are wrong.
         least = min(32, *self.size) if self.training else 1
-        size = [max(least, side + -side % self.patch) for side in images.shape[2:]]  # whole patches
+        size = [math.ceil(max(least, x) / self.patch) * self.patch for x in images.shape[2:]]
         if size != list(images.shape[2:]):
             images = F.interpolate(images, size, mode="bilinear")
         images = self.normalize(images)

@@ -21,15 +21,16 @@ def gradcam(forward: Callable, net: nn.Module, images: Tensor) -> tuple[Tensor, 
     with watching(net, lambda m: is_stage(m) or isinstance(m, nn.ReLU | nn.SiLU)) as seen:
         outputs = forward(images)
     top = outputs.amax(-1) if outputs.ndim <= 2 else outputs.square()
-    stages = [out for _, out in spatial(seen, images) if min(as_maps(out).shape[2:]) > 3]
-    # The last maps that matter: a ViT reads only the class token of its last block.
-    for output in reversed([images, *stages]):
+    stages = [out for _, out in spatial(seen, images) if min(as_maps(out, images).shape[2:]) > 3]
+    if stages and stages[-1].numel() > as_maps(stages[-1], images).numel():
+        stages.pop()  # a ViT's last block has moved the evidence from the patches to a class token
+    for output in reversed([images, *stages]):  # the last maps that matter
         (gradient,) = torch.autograd.grad(
             top.sum(), output, retain_graph=True, materialize_grads=True
         )
-        if as_maps(gradient).any():
+        if as_maps(gradient, images).any():
             break
-    heat = as_maps(gradient * output).relu().sum(1, keepdim=True).detach()
+    heat = as_maps(gradient * output, images).relu().sum(1, keepdim=True).detach()
     if heat.shape[2] > 8:  # fine maps are speckled
         heat = F.avg_pool2d(heat, 3, 1, 1, count_include_pad=False)
     heat = F.interpolate(heat, images.shape[2:], mode="bilinear")

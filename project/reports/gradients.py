@@ -16,12 +16,13 @@ def sizes(net: nn.Module, loss: Callable[[], Tensor]) -> dict[str, float]:
     weights = {name: w for name, w in net.named_parameters() if w.ndim in (2, 4)}
     weights = weights or dict(net.named_parameters())
     frozen = [weight.requires_grad_() for weight in weights.values() if not weight.requires_grad]
-    gradients = torch.autograd.grad(loss(), list(weights.values()), materialize_grads=True)
+    gradients = torch.autograd.grad(loss(), list(weights.values()), allow_unused=True)
     for weight in frozen:
         weight.requires_grad_(False)
     return {
-        name: float(gradient.double().square().mean().sqrt())
-        for name, gradient in zip(weights, gradients, strict=True)
+        name: 0 if gradient is None else float(gradient.double().square().mean().sqrt())
+        for (name, weight), gradient in zip(weights.items(), gradients, strict=True)
+        if gradient is not None or weight.requires_grad  # else it is not meant to take part
     }
 
 

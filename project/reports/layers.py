@@ -21,13 +21,17 @@ def is_stage(module: nn.Module) -> bool:
     return isinstance(module, nn.Conv2d) or is_pool or any("Attention" in kind for kind in kinds)
 
 
-def as_maps(output: Tensor) -> Tensor:
+def as_maps(output: Tensor, images: Tensor) -> Tensor:
     """[N, channels, height, width]. A transformer's patch tokens go back on their grid."""
     if output.ndim != 3:
         is_channels_last = output.shape[1] == output.shape[2] != output.shape[3]  # as in Swin
         return output.permute(0, 3, 1, 2) if is_channels_last else output
-    side = math.isqrt(output.shape[1])  # any class tokens come first
-    return output[:, output.shape[1] - side * side :].transpose(1, 2).unflatten(2, (side, side))
+    tokens, (high, wide) = output.shape[1], images.shape[2:]
+    shapes = [(math.isqrt(tokens),) * 2] if high == wide else [(1, 1)]
+    shapes += [(math.ceil(high / patch), math.ceil(wide / patch)) for patch in range(1, 65)]
+    grid = max((each for each in shapes if math.prod(each) <= tokens), key=math.prod)
+    patches = output[:, tokens - math.prod(grid) :]  # any class tokens come first
+    return patches.transpose(1, 2).unflatten(2, grid)
 
 
 @contextmanager
@@ -58,7 +62,7 @@ def spatial(seen: list[tuple[str, Tensor]], images: Tensor) -> list[tuple[str, T
     def lies_on_grid(output: Tensor) -> bool:
         if output.ndim not in (3, 4) or len(output) != len(images):
             return False
-        height, width = as_maps(output).shape[2:]
+        height, width = as_maps(output, images).shape[2:]
         other_tokens = output.shape[1] - height * width if output.ndim == 3 else 0
         is_alike = height == width or images.shape[2] != images.shape[3]
         return is_alike and min(height, width) > 1 and other_tokens <= 9
@@ -71,7 +75,7 @@ def feature_maps(forward: Callable, net: nn.Module, image: Tensor) -> list[tuple
     with torch.no_grad(), watching(net, is_stage) as seen:
         forward(image)
     if stages := spatial(seen, image):
-        return [(name, as_maps(output)[0]) for name, output in stages]
+        return [(name, as_maps(output, image)[0]) for name, output in stages]
     with torch.no_grad(), watching(net, lambda module: isinstance(module, nn.Linear)) as seen:
         forward(image)
     sides = [math.isqrt(output.numel() - 1) + 1 for _, output in seen]

@@ -83,7 +83,8 @@ class Classify(Task):
         return {"loss": self.criterion(logits, targets)} | scores
 
     def metrics(self, scores: Scores) -> dict[str, Tensor]:
-        are_ordered = all(label.lstrip("-").isdigit() for label in self.spec.labels)
+        are_numbers = all(name.lstrip("-").isdigit() for name in self.spec.classes)
+        are_ordered = are_numbers or self.spec.target == "grade"
         figures = measures.of_classes(scores, self.spec.classes, are_ordered)
         return {"loss": scores["loss"].mean()} | figures
 

@@ -24,8 +24,8 @@ def coffee_folders(coffee, column):
     return Path(column)
 
 
-def planted(source, folder):
-    """With 5% of the labels swapped, and 100 altered copies. Gives the names of both."""
+def planted(source, strangers, folder):
+    """With 5% of the labels swapped, 100 altered copies and 10 strangers. Gives their names."""
     dice, paths = random.Random(1), sorted(source.glob("*/*/*.jpg"))
     classes = sorted({path.parent.name for path in paths})
     chosen = dice.sample(paths, len(paths) // 20 + 100)
@@ -55,7 +55,14 @@ def planted(source, folder):
         image.save(
             folder / path.parent.name / f"copy{number}.jpg", quality=dice.choice([35, 60, 85])
         )
-    return {path.name for path in swapped}, {f"copy{number}.jpg" for number in range(100)}
+    for number in range(10):
+        image = strangers[number][0].resize((256, 256))
+        image.save(folder / dice.choice(classes) / f"stranger{number}.jpg")
+    return {
+        "wrong_label": {path.name for path in swapped},
+        "duplicate": {f"copy{number}.jpg" for number in range(100)},
+        "outlier": {f"stranger{number}.jpg" for number in range(10)},
+    }
 
 
 def made_up_photos(folder, count, classes, size=(320, 240), start=0):

@@ -38,6 +38,16 @@ def read_pixels(path):
     print("reading", time.perf_counter() - started)
 
 
+def group_copies(root):
+    """All that keeping copies together adds to a fit."""
+    from project.data.photos import Photos
+
+    data = Photos(root)
+    images, started = data.read("train"), time.perf_counter()
+    data.copies_in(images)
+    print("reading", time.perf_counter() - started)
+
+
 def find_copies(count):
     """Among made-up pictures, which are drawn as they are asked for."""
     import torch

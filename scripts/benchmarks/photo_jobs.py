@@ -7,6 +7,7 @@ from unittest.mock import patch
 
 from benchmarks import inputs
 from benchmarks.timing import Timing, empty_cache, ours, row, script, timed
+from torchvision.datasets import CIFAR10
 
 FETCH = "import huggingface_hub as hub; hub.hf_hub_download"
 SCRIPT = "timm and scikit-learn"
@@ -74,7 +75,7 @@ def severity(data, peers):
 
 
 def cifar10(data, peers):
-    before = "--data.augment.grow [] --net.activation relu --data.val_fraction 0.05"
+    before = "--data.augment.grow [] --net.activation relu --data.val_fraction 0.05 --ema null"
     fits = []
     for flags in ("", before):
         fits.append(ours(f"fit --config cifar10 {flags} --data.root", data))
@@ -161,7 +162,7 @@ def pixels(data, peers):
 
 
 def audit(data, peers):
-    swaps, copies = inputs.planted(data / "trashnet", Path("planted"))
+    planted = inputs.planted(data / "trashnet", CIFAR10(data, train=False), Path("planted"))
     empty_cache()
     our, peer = ours("audit --data.root planted --output found"), rival(peers, "clean", "planted")
     row("`audit` of TrashNet, cold cache", our, "cleanvision and cleanlab", peer)
@@ -170,7 +171,7 @@ def audit(data, peers):
             (each["finding"], {Path(each[x]).name for x in ("path", "other")})
             for each in inputs.rows_of(name)
         ]
-        for kind, known in (("wrong_label", swaps), ("duplicate", copies)):
+        for kind, known in planted.items():
             flagged = [names for finding, names in rows if finding == kind]
             hits = len(known & set().union(*flagged))
             print(
@@ -180,6 +181,9 @@ def audit(data, peers):
 
 
 def copies(data, peers):
+    empty_cache()
+    alone = only_reading(script("ours", "group_copies", data / "trashnet"))
+    row("finding copies among TrashNet's training photos", alone)
     for count in (20_000, 200_000):
         row(
             f"finding copies among {count:,} images",

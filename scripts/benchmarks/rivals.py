@@ -64,6 +64,8 @@ def clean(folder):
         [paths[n], paths[other]] for n, others in enumerate(twins) for other in others if other > n
     ]
     rows = [(paths[n], "wrong_label", "") for n in wrong]
+    odd = np.flatnonzero(lab.get_issues("outlier")["is_outlier_issue"])
+    rows += [(paths[n], "outlier", "") for n in odd]
     rows += [(each, "duplicate", first) for first, *rest in sets for each in rest]
     with open("peer.csv", "w", newline="") as file:
         csv.writer(file).writerows([("path", "finding", "other"), *rows])

@@ -1,4 +1,4 @@
-"""Which images a backbone has learnt from, so that a later run never validates on them."""
+"""Which images a run has met, so that no later score passes them off as unseen."""
 
 from pathlib import Path
 from typing import Any
@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from project.console import say
 from project.engine import fingerprints
 from project.engine.features import has_frozen_body
 from project.engine.job import Job
@@ -41,3 +42,18 @@ def require_unseen_validation(job: Job) -> None:
             f"The run in --net.weights has trained on {seen} of these validation images. Keep its "
             "split, give a validation set that it has not seen, or set --data.val_fraction 0.",
         )
+
+
+def met(job: Job) -> Tensor:
+    """Those that any part of it has learnt from, or been chosen by."""
+    splits = [x for x in ("train", "val") if isinstance(job.data, ImageSource) and job.data.has(x)]
+    own = [fingerprints.briefly(job.data.images(split)) for split in splits]
+    return torch.cat([learnt_before(job), *own]).unique()
+
+
+def say_if_tested_on_known(job: Job) -> None:
+    known = job.saved.content["data"].get("met") if job.saved else None
+    if known is None or not isinstance(job.data, ImageSource):
+        return
+    if count := int(torch.isin(fingerprints.briefly(job.data.images("test")), known).sum()):
+        say(f"The run trained or validated on {count:,} of these images, so its scores flatter.")
