@@ -106,9 +106,9 @@ def test_a_list_never_takes_a_namesake_and_sheets_never_join_the_images():
     make_image("test/red/0.png")
     lines("list.txt", ["test/red/0.png", "blue/1.png", "train/red/2"])
     assert "Leaving out 2 " in run_cli(f"fit {TINY} --data.root train --data.exclude list.txt")
-    lines("list.txt", ["1.png", "lost.png"])
+    lines("list.txt", ["1.png", "lost.png", "train/red/2.jpg"])
     message = refusal(f"fit {TINY} --data.root train --data.exclude list.txt")
-    assert "1.png fits 2" in message and "lost.png fits 0" in message
+    assert "1.png fits 2" in message and "lost.png fits 0" in message and "2.jpg fits" in message
     assert "taken for your images" in refusal(f"{AUDIT} --data.root train --output train/found")
 
 

@@ -259,6 +259,9 @@ def test_predicted_masks_never_land_among_the_training_images():
     run_cli(f"{FIT} train --trainer.max_epochs 1")
     assert "taken for your images" in refusal("predict --input test --output train/predicted")
     assert not Path("train/predicted").exists()
+    Path("runs/segment/version_0/checkpoints/best.ckpt").rename("model.ckpt")
+    save(scene(0)[1], "predictions/1000.png")
+    assert "overwritten" in refusal("predict --input test --ckpt_path model.ckpt")
 
 
 def test_a_crossval_shows_each_worst_mask_as_its_own_fold_predicted_it(monkeypatch):

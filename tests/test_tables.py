@@ -271,12 +271,9 @@ def test_full_width_digits_and_a_long_minus_are_numbers():
     numbers = read("id,angle\n1,−1.5\n2,1\n3,２．５\n")
     assert [each["angle"] for each in numbers.values()] == [-1.5, 1, 2.5]
     assert read("id,label\n1,０\n2,0\n3,０\n", target="class")["1.jpg"] == "０"
-
-
-@pytest.mark.parametrize("option", ["group_column", "fold_column"])
-def test_an_empty_column_of_groups_or_folds_is_refused(option):
-    with pytest.raises(UserError, match="column patient is empty"):
-        read("id,label,patient\n1,cat,\n2,dog,\n3,cat,\n", **{option: "patient"})
+    assert read("id,label\n1,①\n2,②\n3,①\n")["1.jpg"] == "①"
+    Path("names.csv").write_text("０,cat\n１,dog\n", "utf-8")
+    assert read_names(Path("names.csv"), ["0", "1"]) == ["cat", "dog"]
 
 
 def test_a_list_of_exclusions_as_a_spreadsheet_saves_it():

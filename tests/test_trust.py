@@ -83,8 +83,9 @@ def test_the_pictures_of_a_fixed_camera_can_still_be_split(capsys):
         image = Image.open(texture(0, f"pics/{'ab'[n % 2]}/{n}.png"))
         image.putpixel((n, n), (0, 0, 0))
         image.save(image.filename)
-    assert len(Photos("pics", image_size=64, val_fraction=0.2).images("val")) == 6
-    assert "30 images show one scene" in capsys.readouterr().out
+    for _ in ("cold", "cached"):
+        assert len(Photos("pics", image_size=64, val_fraction=0.2).images("val")) == 6
+        assert "30 images show one scene" in capsys.readouterr().out
 
 
 def test_a_large_set_finds_its_close_neighbours(monkeypatch):
@@ -206,6 +207,9 @@ def test_copies_have_no_say_in_the_penalty_of_a_head():
         for size in (3, 1)
     )
     assert together >= 150 and apart == 2
+    noise = Batch(torch.randn(120, features.shape[1]), torch.randn(120, 1))
+    in_four_groups = [solving.Part(noise, torch.arange(120) // 30)]
+    assert solving.best_penalty(task, in_four_groups, loss_of) >= 150
 
 
 def test_a_test_on_images_that_the_run_has_met_says_so(photos_run):
@@ -223,3 +227,34 @@ def test_patience_is_not_renewed_by_the_loss_that_breaks_ties():
     rows = epoch_rows("runs/photos/version_0")
     assert [row["val/acc"] for row in rows] == [1, 1, 1]
     assert rows[2]["val/loss"] < rows[1]["val/loss"] < rows[0]["val/loss"]
+
+
+def with_patients(patient, flags):
+    make_classes("pics", {"red": 6, "blue": 6})
+    rows = [f"{c}/{n}.png,{c},{patient(c, n)},{n % 2}," for c in ("red", "blue") for n in range(6)]
+    lines("t.csv", ["id,label,patient,fold,blank", *rows])
+    return f"fit {TINY} --data.root pics --data.labels t.csv --data.label_column label {flags}"
+
+
+def test_columns_that_keep_nothing_together_are_refused():
+    merged = with_patients(lambda c, n: "" if n % 2 else f"{c}{n}", "--data.group_column patient")
+    assert "6 images have no patient" in refusal(merged)
+    assert "12 images have no blank" in refusal(f"{merged} --data.group_column blank")
+    assert "blank is empty" in refusal(with_patients(lambda c, n: c, "--data.fold_column blank"))
+
+
+def test_folds_of_the_users_own_that_part_a_group_say_so():
+    line = with_patients(lambda c, n: f"{c}{n // 2}", "--data.group_column patient")
+    assert "share a group" not in run_cli(line)
+    assert "6 validation image(s) share a group" in run_cli(f"{line} --data.fold_column fold")
+
+
+def test_a_thinned_or_known_test_set_is_named_in_test_and_compare():
+    for split in ("train", "test"):
+        make_classes(f"set/{split}", {"red": 5, "blue": 5})
+    shutil.copy("set/train/red/0.png", "set/test/red/again.png")
+    lines("list.txt", ["set/test/blue/0.png"])
+    for _ in range(2):
+        run_cli(f"fit {TINY} --data.root set --data.exclude list.txt")
+    assert "1 test image(s) are left out" in run_cli("test")
+    assert "version_1 trained or validated on 1 of" in run_cli("compare --split test")

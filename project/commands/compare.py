@@ -11,7 +11,7 @@ from torch import Tensor
 from project.commands._scores import ensemble_scores
 from project.console import say, say_table, short
 from project.data.module import ImageData
-from project.engine import evaluation, fitting, runs
+from project.engine import evaluation, fitting, runs, seen
 from project.engine.experiment import Experiment
 from project.engine.job import Job, Options
 from project.engine.protocols import ImageTask
@@ -84,6 +84,8 @@ def measured(path: Path, split: str) -> Entry:
         for job in jobs if split == "val" else []:
             fitting.check_settings(job)
             job.data.validate_on_fold()
+        if split == "test":
+            seen.say_if_tested_on_known(jobs[0], short(path))
         if len(jobs) > 1 and split == "test":
             scores = ensemble_scores(jobs, split)
         else:

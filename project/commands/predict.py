@@ -73,14 +73,14 @@ def predict(
         is_lossy = output and is_image(output) and output.suffix.lower() != ".png"
         require(not (is_lossy and spec.target == "mask"), "A mask is exact only as .png.")
         paths = [root / name for name in names] if is_table else paths
-        targets = image_targets(paths, root, output or run / "predictions")
-        if output:  # the run's own folder holds nothing but earlier predictions
+        place = output or run / "predictions"
+        targets = image_targets(paths, root, place)
+        if output or run == Path():  # a run's own folder holds nothing but earlier predictions
             require_writable(targets, read)
-            require_outside(
-                output, paths_of(jobs[0].data) if isinstance(jobs[0].data, Photos) else []
-            )
+            data = jobs[0].data
+            require_outside(place, paths_of(data) if isinstance(data, Photos) else [])
         write_images(chain([first], results), targets)
-        return say(f"Wrote {len(targets):,} image(s) to {short(output or run / 'predictions')}")
+        return say(f"Wrote {len(targets):,} image(s) to {short(place)}")
 
     require(not (output and is_image(output)), "This model writes a table. Name --output .csv.")
     require_writable([output or run / "predictions.csv"], read)

@@ -16,10 +16,21 @@ from project.files.copies import among_photos
 from project.files.decode import Size, parse_size, sides
 from project.files.exclusions import without_excluded
 from project.files.folders import find_images, relative_names
-from project.files.labels import Reading, find_labels, read_names, with_val_folder
+from project.files.labels import (
+    Reading,
+    find_labels,
+    read_names,
+    require_filled_columns,
+    with_val_folder,
+)
 from project.files.masks import working_size
 from project.files.splits import as_given
-from project.reports.tables import say_classes, say_copies, say_odd_copies
+from project.reports.tables import (
+    say_classes,
+    say_copies,
+    say_odd_copies,
+    say_shared_groups,
+)
 
 
 class Labelled(ImageData):
@@ -61,7 +72,9 @@ class Labelled(ImageData):
     @cached_property
     def found(self) -> dict[str, Images]:
         self.reading.trained_on = self.spec.target if self.spec else ""
-        return as_given(*self.everything())
+        images, labels = self.everything()
+        require_filled_columns(labels, self.reading)
+        return as_given(images, labels)
 
     def read(self, split: str) -> Images | None:
         return self.found.get(split)
@@ -72,6 +85,7 @@ class Labelled(ImageData):
     def describe(self) -> None:
         splits = {name: images for name in ("train", "val", "test") if (images := self.split(name))}
         say_classes(splits, self.get_spec())
+        say_shared_groups(splits["train"], self.loaded.get("fold") or self.split("val"))
 
 
 class Photos(Labelled):

@@ -51,9 +51,9 @@ def met(job: Job) -> Tensor:
     return torch.cat([learnt_before(job), *own]).unique()
 
 
-def say_if_tested_on_known(job: Job) -> None:
+def say_if_tested_on_known(job: Job, run: str = "The run") -> None:
     known = job.saved.content["data"].get("met") if job.saved else None
     if known is None or not isinstance(job.data, ImageSource):
         return
     if count := int(torch.isin(fingerprints.briefly(job.data.images("test")), known).sum()):
-        say(f"The run trained or validated on {count:,} of these images, so its scores flatter.")
+        say(f"{run} trained or validated on {count:,} of these images, so its scores flatter.")

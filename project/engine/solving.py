@@ -120,9 +120,10 @@ def with_shares(parts: list[Part], device: torch.device) -> list[tuple[Batch, fl
 def best_penalty(task: Any, parts: list[Part], loss_of: Callable) -> float:
     """Judged on a fifth of the training groups, so that validation has no say in it."""
     choices = task.penalties(task.net.head.out_features)
-    fifth = torch.cat([part.groups for part in parts]).unique()[4::5]
-    if len(choices) == 1 or not len(fifth):
-        return choices[-1]
+    groups = torch.cat([part.groups for part in parts]).unique()
+    if len(choices) == 1 or len(groups) == 1:
+        return choices[len(choices) // 2]
+    fifth = groups[min(4, len(groups) - 1) :: 5]
     learnt = [part.only(~torch.isin(part.groups, fifth)) for part in parts]
     held = with_shares([part.only(torch.isin(part.groups, fifth)) for part in parts], task.device)
 

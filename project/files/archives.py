@@ -164,4 +164,5 @@ def numbered_classes(folder: Path, labels: set[str]) -> list[str]:
     """The names in the order of their numbers, if these labels were numbers in Parquet files."""
     path = folder / CLASS_NAMES
     columns = json.loads(path.read_bytes()).values() if path.is_file() else []
-    return next((names for names in columns if labels <= set(names)), [])
+    found: list[str] = next((names for names in columns if labels <= set(names)), [])
+    return [] if any(map(str.isdigit, found)) else found  # or a number could mean two classes

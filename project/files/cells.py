@@ -3,7 +3,6 @@
 import ast
 import math
 import re
-import unicodedata
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -16,6 +15,8 @@ from project.files.folders import nfc
 AS_CLASSES = "If each cell really is one class as it stands, add --data.target class."
 MISSING = {"NA", "N/A", "n/a", "#N/A", "<NA>", "NULL", "null", "None", "nan", "NaN", "?", "\\N"}
 YES, NO = {"1", "1.0", "True", "TRUE", "true"}, {"0", "0.0", "", "False", "FALSE", "false"}
+# A Japanese keyboard types full-width digits, and a word processor a long minus.
+AS_ASCII = str.maketrans("０１２３４５６７８９＋－．，−", "0123456789+-.,-")
 
 
 class Entry(NamedTuple):
@@ -140,8 +141,7 @@ def ticked(entry: Entry, titles: list[str]) -> list[str]:
 
 
 def plain_digits(cell: str) -> str:
-    """A Japanese keyboard types full-width digits, and a word processor a long minus."""
-    plain = unicodedata.normalize("NFKC", cell).replace("\N{MINUS SIGN}", "-")
+    plain = cell.translate(AS_ASCII)
     return plain if re.fullmatch(r"[-+0-9.,]+", plain) else cell
 
 

@@ -35,14 +35,14 @@ def among_photos(photos: Cached, rows: list[int], folder: Path) -> list[list[str
     """The digests of each pair of copies. The answer is kept for the next run."""
     unique = {photos.digests[row]: row for row in rows}  # identical files are known already
     digests, ids = list(unique), torch.tensor(list(unique.values()))
-    kept = folder / f"copies-{hashlib.sha256(''.join(digests).encode()).hexdigest()[:16]}.json"
-    with suppress(OSError, ValueError):
-        return json.loads(kept.read_bytes())
-    pairs = find_copies(lambda part: photos.batch(ids[part], 0), len(ids))
-    found = [[digests[a], digests[b]] for a, b, _ in without_crowds(pairs, len(ids))]
-    with suppress(UserError):
-        write(kept, json.dumps(found))
-    return found
+    kept = folder / f"pairs-{hashlib.sha256(''.join(digests).encode()).hexdigest()[:16]}.json"
+    try:
+        pairs = json.loads(kept.read_bytes())
+    except (OSError, ValueError):
+        pairs = find_copies(lambda part: photos.batch(ids[part], 0), len(ids))
+        with suppress(UserError):
+            write(kept, json.dumps(pairs))
+    return [[digests[a], digests[b]] for a, b, _ in without_crowds(pairs, len(ids))]
 
 
 def without_crowds(pairs: list[Pair], count: int) -> list[Pair]:

@@ -1,5 +1,6 @@
 """A list of files to leave out: an audit.csv, or a name on each line."""
 
+import glob
 import os
 from dataclasses import replace
 from pathlib import Path
@@ -42,7 +43,7 @@ def excluded(
         elif not is_elsewhere(Path(name)):
             # Not by the name alone, or test/3.png would take train/3.png with it.
             matches = index.files.get(name.replace("\\", "/").removeprefix("./"), [])
-            if len(matches) > 1 or not (matches or was_deleted(Path(name), given)):
+            if len(matches) > 1 or not (matches or was_deleted(Path(name))):
                 problems.append(f"{name} fits {len(matches)} images")
             found.update(matches)
     require_none(problems, f"Each line of {path} must name one file:")
@@ -71,7 +72,10 @@ def without_excluded(labels: Labels, data: Any) -> Labels:
         names = relative_names(sorted(found), data.folder)
     pairs = zip(labels.keys(), relative_names(labels.keys(), data.folder), strict=True)
     unwanted = set(names)
-    labels = labels.without({image for image, name in pairs if name in unwanted})
+    gone = {image for image, name in pairs if name in unwanted}
+    if count := sum(labels.splits.get(image) == "test" for image in gone):
+        say(f"{count:,} test image(s) are left out, which may raise the test scores")
+    labels = labels.without(gone)
     return replace(labels, form=labels.form | {"excluded": {data.exclude.name: names}})
 
 
@@ -80,6 +84,7 @@ def is_elsewhere(path: Path) -> bool:
     return path.exists() or any(above.is_file() for above in path.parents)
 
 
-def was_deleted(path: Path, root: Path) -> bool:
+def was_deleted(path: Path) -> bool:
     """From a folder that is still there, as one does with the broken files that an audit names."""
-    return is_image(path) and path.parent.is_dir() and root.resolve() in path.resolve().parents
+    is_in_a_folder = is_image(path) and len(path.parts) > 1 and path.parent.is_dir()
+    return is_in_a_folder and not any(path.parent.glob(f"{glob.escape(path.stem)}.*"))

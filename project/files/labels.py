@@ -164,12 +164,20 @@ def note_columns(table: Table, how: Reading) -> list[int | None]:
 
 
 def groups_and_folds(table: Table, matched: Matched, how: Reading) -> list[dict[Any, str]]:
-    notes = []
-    for c in note_columns(table, how):
-        notes.append({image: row[c] for row, image in matched if c is not None and row[c]})
-        if c is not None and not how.is_for_testing:
-            require(notes[-1], f"In {table.path}, column {table.title(c)} is empty.")
-    return notes
+    columns = note_columns(table, how)
+    return [{image: row[c] for row, image in matched if c is not None and row[c]} for c in columns]
+
+
+def require_filled_columns(labels: Labels, how: Reading) -> None:
+    """A merged cell names its group on the first row only, so none would seem to repeat."""
+    if how.is_for_testing:
+        return
+    require(labels.folds or not how.fold_column, f"The column {how.fold_column} is empty.")
+    training = (image for image in labels.values if labels.splits.get(image, "train") == "train")
+    lacking = sum(image not in labels.groups for image in training)
+    repeats = len(set(labels.groups.values())) < len(labels.groups)
+    complaint = f"{lacking:,} images have no {how.group_column}, and no others share one."
+    require(repeats or not (lacking and how.group_column), f"{complaint} Fill in each row's cell.")
 
 
 def interpreted(
@@ -231,12 +239,17 @@ def label_columns(table: Table, how: Reading, taken: set[int | None]) -> list[in
 def read_names(path: Path, labels: list[str], encoding: str | None = None) -> list[str]:
     """The name of each label, from a table of two columns or a JSON map."""
     known, file = set(labels), unpacked(path, encoding)
-    table = read_table(file, lambda cell: [cell] if cell in known else [], "the labels", encoding)
+
+    def as_label(cell: str) -> list[str]:
+        return [each for each in (cell, plain_digits(cell)) if each in known][:1]
+
+    table = read_table(file, as_label, "the labels", encoding)
     columns = table.other_columns()
     require(len(columns) == 1, f"{path} must have two columns: each label, and its name.")
     names: dict[str, str] = {}
     for row in table.rows:
-        label, name = row[table.id_columns[0]], row[columns[0]]
+        cell, name = row[table.id_columns[0]], row[columns[0]]
+        label = next(iter(as_label(cell)), cell)
         problem = f"{path}, row {row.number}: {label} already has another name."
         require(names.setdefault(label, name) == name, problem)
     require_none([x for x in labels if not names.get(x)], f"{path} has no name for these labels:")

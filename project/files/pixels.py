@@ -76,9 +76,10 @@ def read_pixels(path: Path, size: Size | None, encoding: str | None) -> PixelTab
 
 def in_order(values: np.ndarray, titles: list[str]) -> np.ndarray:
     """By the one number in each title. Sorted as text, pixel10 would come before pixel2."""
-    numbers = [list(map(int, re.findall("[0-9]+", title))) for title in titles]
-    is_shuffled = all(len(each) == 1 for each in numbers) and numbers != sorted(numbers)
-    return values[:, np.argsort(np.ravel(numbers))] if is_shuffled else values
+    found = [re.findall("[0-9]+", title) for title in titles]
+    numbers = [int(each[0]) for each in found if len(each) == 1]
+    is_shuffled = len(set(numbers)) == len(titles) and numbers != sorted(numbers)
+    return values[:, np.argsort(numbers)] if is_shuffled else values
 
 
 def is_header(cells: list[str]) -> bool:

@@ -79,6 +79,13 @@ def say_copies(train: Any, copies: list[list[str]], val: Any) -> None:
         say(f"{count:,} images have a near-duplicate, and stay on its side of the split")
 
 
+def say_shared_groups(train: Any, val: Any) -> None:
+    """Only a split or folds that the user gave can have any."""
+    known = set(train.groups_of(train.ids).tolist())
+    if count := val and sum(group in known for group in val.groups_of(val.ids).tolist()):
+        say(f"In your split, {count:,} validation image(s) share a group or a file with training")
+
+
 def say_odd_copies(splits: dict[str, Any]) -> None:
     copies: dict[str, dict[tuple, str]] = defaultdict(dict)
     for split, images in splits.items():
