@@ -9,8 +9,9 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from project.errors import UserError
+from project.files.columns import Reading
 from project.files.exclusions import listed
-from project.files.labels import Reading, find_labels, read_names
+from project.files.labels import find_labels, read_names
 
 EXPECTED = {"1.jpg": "cat", "2.jpg": "dog", "3.jpg": "cat"}
 

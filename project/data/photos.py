@@ -12,17 +12,12 @@ from project.errors import require
 from project.files.archives import root_folder
 from project.files.cache import cache_folder, cached_photos
 from project.files.cells import Labels
+from project.files.columns import Reading, require_filled_columns
 from project.files.copies import among_photos
 from project.files.decode import Size, parse_size, sides
 from project.files.exclusions import without_excluded
 from project.files.folders import find_images, relative_names
-from project.files.labels import (
-    Reading,
-    find_labels,
-    read_names,
-    require_filled_columns,
-    with_val_folder,
-)
+from project.files.labels import find_labels, read_names, with_val_folder
 from project.files.masks import working_size
 from project.files.splits import as_given
 from project.reports.tables import (

@@ -17,6 +17,7 @@ from project.files import runlengths
 from project.files.archives import unpacked
 from project.files.cache import stamp
 from project.files.cells import Labels
+from project.files.columns import Matched, Reading, groups_and_folds, note_columns
 from project.files.decode import upright_size
 from project.files.folders import (
     MASK_ENDING,
@@ -28,14 +29,7 @@ from project.files.folders import (
     split_in,
     walk,
 )
-from project.files.labels import (
-    Matched,
-    Reading,
-    groups_and_folds,
-    note_columns,
-    read_matched,
-    splits_by_folder,
-)
+from project.files.labels import read_matched, splits_by_folder
 from project.files.masks import Mask, open_mask
 from project.files.rows import Row
 from project.files.runlengths import Order
