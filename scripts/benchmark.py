@@ -129,7 +129,7 @@ def scale():
 
 
 def memory():
-    small = f"{TINY} --data.image_size 32 --trainer.max_epochs 1 --data.root"
+    small = f"{TINY} --data.image_size 32 --net.solve false --data.root"
     for classes in [1000] if options.quick else [1000, 10000]:
         folder = made_up_photos(f"classes-{classes}", 5 * classes, classes, (40, 30))
         ours(f"fit --name {folder} {small} {folder}")

@@ -19,16 +19,16 @@ Scores = dict[str, Tensor]  # each with one entry per image
 class Tally:
     def __init__(self, metrics: dict[str, Metric] | None = None) -> None:
         self.metrics = metrics or {}  # the user's own
-        self.parts: list[Scores] = []
+        self.kept: Scores = {}  # so far: the first `count` rows of each
         self.scores: Scores = {}  # of the latest validation or test, in the order of "id"
         self.shown: dict[int, Any] = {}  # by id, what pictures of those scores had to predict again
 
     def add(self, task: Any, batch: Batch, batch_idx: int) -> None:
         trainer, batch = task.trainer, as_batch(batch)
         loader = trainer.test_dataloaders if trainer.testing else trainer.val_dataloaders
-        if not (batch_idx and self.parts):
+        if not (batch_idx and self.kept):
             self.shown = {}
-            self.parts, self.seen, self.measured = [], 0, set[int]()
+            self.kept, self.count, self.measured = {}, 0, set[int]()
             for metric in self.metrics.values():
                 metric.reset()
                 metric.sync_on_compute = metric._to_sync = False  # each process sees every image
@@ -38,10 +38,19 @@ class Tally:
         ids = self._ids(loader, batch_idx, len(batch.images))
         scores = task.score(batch)
         outputs = scores.pop("output", None)  # which is too large to keep
-        self.parts.append({"id": ids} | per_image(scores, len(ids)))
+        self._keep({"id": ids} | per_image(scores, len(ids)))
         if self.metrics:
             outputs = task.infer(batch.images) if outputs is None else outputs
             self._update_metrics(ids, outputs.float().cpu(), batch.targets.cpu())
+
+    def _keep(self, rows: Scores) -> None:
+        """In tensors that double. Small ones for each batch would pin the freed memory around."""
+        start, self.count = self.count, self.count + len(rows["id"])
+        for name, values in rows.items():
+            kept = self.kept.get(name, values[:0])
+            if len(kept) < self.count:
+                kept = torch.cat([kept, values.new_empty(self.count, *values.shape[1:])])
+            kept[start : self.count], self.kept[name] = values, kept
 
     def _update_metrics(self, ids: Tensor, outputs: Tensor, targets: Tensor) -> None:
         """With each image once, although the last round of batches may repeat some."""
@@ -63,18 +72,17 @@ class Tally:
         if isinstance(loader, Batches):
             return loader.plan[batch_idx]
         rank, size = processes()
-        ids = (self.seen + torch.arange(count)) * size + rank
-        self.seen += count
+        ids = (self.count + torch.arange(count)) * size + rank
         if isinstance(getattr(loader, "sampler", None), DistributedSampler):
             return ids % len(loader.sampler.dataset)  # it fills the last round with repeats
         return ids
 
     def results(self, task: Any, split: str) -> dict[str, Tensor]:
         """The task's metrics on each image once. Every process gets the same figures."""
-        parts, self.parts = self.parts, []
-        if not parts:  # a subclass has its own step
+        kept, self.kept = self.kept, {}
+        if not kept:  # a subclass has its own step
             return {}
-        mine = {name: torch.cat([part[name] for part in parts]).cpu() for name in parts[0]}
+        mine = {name: values[: self.count].cpu() for name, values in kept.items()}
         self.scores = pooled(from_everyone(mine))
         scores = {name: values for name, values in self.scores.items() if name != "id"}
         if in_fit := task.trainer.state.fn == "fit":
