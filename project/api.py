@@ -183,9 +183,9 @@ def load(
         require(net is None or len(checkpoints) == 1, "A net takes the weights of only one fold.")
         layer: dict[str, Any] = {"seed_everything": False}
         if net is not None:  # the class that it replaces is then not imported
-            layer |= dict.fromkeys(
-                ["net", "model"] if isinstance(net, LightningModule) else ["net"]
-            )
+            layer["net"] = None
+        if isinstance(net, LightningModule):
+            layer["model"] = None
         jobs = [Experiment([layer], saved=saved).job(net) for saved in checkpoints]
     for job in jobs:
         given.use_criterion(job, criterion)

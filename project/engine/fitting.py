@@ -108,13 +108,12 @@ def check_settings(job: Job) -> None:
 def description(job: Job) -> dict[str, Any]:
     """What a checkpoint needs beyond Lightning's own content."""
     seed = job.data.seed if isinstance(job.data, ImageSource) else 0
-    images = {"learnt": seen.learnt(job), "met": seen.met(job)}
     here = {"package": PACKAGE.name, "cwd": str(Path.cwd()), "machine": hardware.describe_machine()}
     return {
         "config": job.config,
         "spec": job.spec and vars(job.spec),  # not a copy: a task may yet number its classes
         "own_criterion": job.own_criterion,
-        "data": {"seed": seed, "fingerprint": job.fingerprint()} | images,
+        "data": {"seed": seed, "fingerprint": job.fingerprint()} | seen.record(job),
         "origin": here,
     }
 

@@ -26,10 +26,14 @@ def learnt_before(job: Job) -> Tensor:
     return torch.empty(0, dtype=torch.long) if known is None else known
 
 
-def learnt(job: Job) -> Tensor:
-    is_trained = isinstance(job.data, ImageSource) and not has_frozen_body(job.task)
-    new = fingerprints.briefly(job.data.images("train") if is_trained else None)
-    return torch.cat([learnt_before(job), new]).unique()
+def record(job: Job) -> dict[str, Tensor]:
+    """For a checkpoint: what its backbone has "learnt" from, and all that the run has "met"."""
+    is_ours = isinstance(job.data, ImageSource)
+    splits = (job.data.images(x) if is_ours and job.data.has(x) else None for x in ("train", "val"))
+    train, val = map(fingerprints.briefly, splits)
+    before = learnt_before(job)
+    learnt = before if has_frozen_body(job.task) else torch.cat([before, train])
+    return {"learnt": learnt.unique(), "met": torch.cat([before, train, val]).unique()}
 
 
 def require_unseen_validation(job: Job) -> None:
@@ -42,13 +46,6 @@ def require_unseen_validation(job: Job) -> None:
             f"The run in --net.weights has trained on {seen} of these validation images. Keep its "
             "split, give a validation set that it has not seen, or set --data.val_fraction 0.",
         )
-
-
-def met(job: Job) -> Tensor:
-    """Those that any part of it has learnt from, or been chosen by."""
-    splits = [x for x in ("train", "val") if isinstance(job.data, ImageSource) and job.data.has(x)]
-    own = [fingerprints.briefly(job.data.images(split)) for split in splits]
-    return torch.cat([learnt_before(job), *own]).unique()
 
 
 def say_if_tested_on_known(job: Job, run: str = "The run") -> None:
